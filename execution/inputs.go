@@ -1,0 +1,106 @@
+package execution
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	repb "github.com/bazelbuild/remote-apis/build/bazel/remote/execution/v2"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/ciresk/ciresk/cas"
+	"github.com/ciresk/ciresk/execution/lease"
+)
+
+// Inputs are an action and its command, with everything that they need held in the store.
+type Inputs struct {
+	Digest  cas.Digest
+	Action  *repb.Action
+	Command *repb.Command
+	Root    cas.Digest
+	Release func()
+}
+
+// LoadInputs checks an action, and reports at once all the blobs that it lacks.
+func LoadInputs(ctx context.Context, storage cas.Storage, org string, d cas.Digest) (*Inputs, error) {
+	in := &Inputs{Digest: d, Action: new(repb.Action), Command: new(repb.Command)}
+	blobs := storage.Blobs(org)
+	if err := cas.Unmarshal(ctx, blobs, d, in.Action); err != nil {
+		return nil, err
+	}
+	command, err := cas.FromProto(in.Action.GetCommandDigest())
+	if err != nil {
+		return nil, fmt.Errorf("the action's command: %w", err)
+	}
+	if in.Root, err = cas.FromProto(in.Action.GetInputRootDigest()); err != nil {
+		return nil, fmt.Errorf("the action's input root: %w", err)
+	}
+	in.Release, err = storage.Hold(ctx, org, cas.Holding{Trees: []cas.Digest{in.Root}, Blobs: []cas.Digest{d, command}})
+	if err != nil {
+		return nil, err
+	}
+	err = cas.Unmarshal(ctx, blobs, command, in.Command)
+	if err == nil && len(in.Command.GetArguments()) == 0 {
+		err = fmt.Errorf("%w: command %s has no arguments; the first names the program", cas.ErrInvalid, command)
+	}
+	if err != nil {
+		in.Release()
+		return nil, err
+	}
+	return in, nil
+}
+
+// Platform is what the action asks of its worker.
+func (in *Inputs) Platform() *repb.Platform { return lease.PlatformOf(in.Action, in.Command) }
+
+func (s *Scheduler) timeoutOf(action *repb.Action) (time.Duration, error) {
+	switch timeout := action.GetTimeout().AsDuration(); {
+	case timeout == 0:
+		return s.opts.Timeout, nil
+	case timeout < 0 || timeout > s.opts.MaxTimeout:
+		return 0, fmt.Errorf("%w: timeout %s: want one above 0 and up to this cell's maximum of %s", cas.ErrInvalid, timeout, s.opts.MaxTimeout)
+	default:
+		return timeout, nil
+	}
+}
+
+// HoldOutputs checks that the store has every blob that a result names, and keeps them there until release.
+func HoldOutputs(ctx context.Context, storage cas.Storage, org string, result *repb.ActionResult) (release func(), err error) {
+	named := []*repb.Digest{result.GetStdoutDigest(), result.GetStderrDigest()}
+	report := lease.ReportOf(result)
+	named = append(named, report.GetChanges())
+	for _, files := range [][]*repb.OutputFile{result.GetOutputFiles(), report.GetCollected()} {
+		for _, f := range files {
+			named = append(named, f.GetDigest())
+		}
+	}
+	for _, dir := range result.GetOutputDirectories() {
+		named = append(named, dir.GetTreeDigest())
+	}
+	var h cas.Holding
+	for _, p := range named {
+		if p == nil {
+			continue
+		}
+		d, err := cas.FromProto(p)
+		if err != nil {
+			return nil, err
+		}
+		h.Blobs = append(h.Blobs, d)
+	}
+	return storage.Hold(ctx, org, h)
+}
+
+func statusOf(err error) *status.Status {
+	switch {
+	case errors.Is(err, cas.ErrNotFound):
+		return status.New(codes.FailedPrecondition, err.Error())
+	case errors.Is(err, cas.ErrInvalid):
+		return status.New(codes.InvalidArgument, err.Error())
+	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
+		return status.FromContextError(err)
+	}
+	return status.Convert(err)
+}
