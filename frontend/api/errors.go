@@ -17,6 +17,7 @@ const (
 	CodeNotFound           Code = "not_found"
 	CodeLimitExceeded      Code = "limit_exceeded"
 	CodeMissingBlobs       Code = "missing_blobs"
+	CodeInvalidBlob        Code = "invalid_blob"
 	CodeUnauthenticated    Code = "unauthenticated"
 	CodeForbidden          Code = "forbidden"
 	CodePolicy             Code = "policy"
