@@ -1,0 +1,41 @@
+// Ciresk is the whole of Ciresk CI: the command line, the cell and the worker.
+package main
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+
+	urfave "github.com/urfave/cli/v2"
+
+	"github.com/ciresk/ciresk/frontend/cli"
+)
+
+// version is set by the linker in a release.
+var version string
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // A second signal ends the program at once.
+	os.Exit(cli.Program{
+		Version:      release(),
+		Stdin:        os.Stdin,
+		Stdout:       os.Stdout,
+		Stderr:       os.Stderr,
+		Getenv:       os.Getenv,
+		Commands:     []*urfave.Command{},
+		CellCommands: []*urfave.Command{},
+	}.Run(ctx, os.Args[1:]))
+}
+
+func release() string {
+	if version != "" {
+		return version
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}

@@ -1,0 +1,73 @@
+// Package cli is the command line: a thin view of the job service. Each command
+// is a constructor and a run function, and is listed in commands.go.
+//
+// Invariants: with --json, standard output holds one envelope and nothing else,
+// whatever went wrong; exit codes are decided in exit.go alone; a command that
+// waits for a job exits 0 only if the job succeeded.
+package cli
+
+import (
+	"context"
+	"crypto/rand"
+	"io"
+	"strings"
+
+	urfave "github.com/urfave/cli/v2"
+)
+
+// A Program is ciresk with everything that it takes from outside.
+type Program struct {
+	Version        string
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	Getenv         func(string) string
+	// Commands and CellCommands join `ciresk` and `ciresk cell`. They are the
+	// ones that need more than the frontend.
+	Commands, CellCommands []*urfave.Command
+	// ProbeSandbox says why tasks cannot be isolated on this machine, or returns nil.
+	ProbeSandbox func() error
+}
+
+// Run executes args, which follow the program's name, and returns the exit code.
+func (p Program) Run(ctx context.Context, args []string) int {
+	root := p.root()
+	line, err := parse(root, args)
+	c := &call{
+		Program: p, ctx: ctx, root: root,
+		name: strings.Join(line.names(), " "), json: line.json, requestID: rand.Text(),
+	}
+	switch {
+	case line.help:
+		err = showHelp(c, line)
+	case line.version:
+		err = runVersion(c)
+	case err == nil:
+		err = c.dispatch(line)
+	default:
+		err = line.refuse(err)
+	}
+	return c.finish(err)
+}
+
+type callKey struct{}
+
+func (c *call) dispatch(line commandLine) error {
+	cmd := line.command()
+	cmd.HideHelp, cmd.Subcommands = true, nil
+	cmd.OnUsageError = line.usageHandler()
+	app := &urfave.App{
+		Name: "ciresk", HideHelp: true, Commands: []*urfave.Command{cmd},
+		Reader: c.Stdin, Writer: c.Stdout, ErrWriter: c.Stderr,
+		ExitErrHandler: func(*urfave.Context, error) {},
+	}
+	return app.RunContext(context.WithValue(c.ctx, callKey{}, c), append([]string{"ciresk", cmd.Name}, line.args()...))
+}
+
+// action adapts a command's run function.
+func action(run func(*call) error) urfave.ActionFunc {
+	return func(parsed *urfave.Context) error {
+		c := parsed.Context.Value(callKey{}).(*call)
+		c.flags = parsed
+		return run(c)
+	}
+}
