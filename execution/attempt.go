@@ -46,18 +46,16 @@ func (s *Scheduler) lease(ctx context.Context, w *Member, observer Observer, l *
 		case <-w.ctx.Done():
 		}
 	case <-w.ctx.Done():
-		// A worker that drains leaves right after its last result.
-		select {
-		case response = <-answer:
-		default:
-			lost = status.Errorf(codes.Unavailable, "lost worker %s: %v", w.name, context.Cause(w.ctx))
-		}
 	case <-expiry.C:
 		lost = status.Errorf(codes.Unavailable, "the lease of worker %s expired after %s", w.name, length)
 	case <-s.ctx.Done():
 		lost = errClosed
 	}
 	elapsed, cpus := p.end()
+	// A worker that is going away may have killed the command, so its answer is no verdict.
+	if w.ctx.Err() != nil && ctx.Err() == nil {
+		lost = status.Errorf(codes.Unavailable, "lost worker %s: %v", w.name, context.Cause(w.ctx))
+	}
 
 	out := Outcome{Response: response, Release: func() {}}
 	switch {

@@ -23,7 +23,9 @@ type Member struct {
 
 	busy     int
 	draining bool
-	classes  map[*class]struct{}
+	// drained is closed once the worker is draining and idle.
+	drained chan struct{}
+	classes map[*class]struct{}
 }
 
 // A departure is a worker that may be about to come back.
@@ -39,7 +41,7 @@ func (s *Scheduler) Attach(ctx context.Context, org string, r lease.Runner) *Mem
 	offer := r.Offer()
 	w := &Member{
 		scheduler: s, org: org, name: cmp.Or(offer.GetName(), "worker"), runner: r, ctx: ctx, offer: offer,
-		classes: map[*class]struct{}{},
+		classes: map[*class]struct{}{}, drained: make(chan struct{}),
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -58,13 +60,13 @@ func (s *Scheduler) Attach(ctx context.Context, org string, r lease.Runner) *Mem
 	return w
 }
 
-// Drain gives the worker no more actions, and lets those it has finish.
-func (w *Member) Drain() {
+// Drain gives the worker no more actions. The channel is closed when those that it has are over.
+func (w *Member) Drain() <-chan struct{} {
 	s := w.scheduler
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if w.draining {
-		return
+		return w.drained
 	}
 	w.draining = true
 	now := time.Now()
@@ -75,6 +77,14 @@ func (w *Member) Drain() {
 		s.watchClass(c)
 	}
 	clear(w.classes)
+	w.noteIfDrained()
+	return w.drained
+}
+
+func (w *Member) noteIfDrained() {
+	if w.draining && w.busy == 0 {
+		close(w.drained)
+	}
 }
 
 // inPool reports whether a worker of pool may run the actions of org.

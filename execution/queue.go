@@ -210,7 +210,8 @@ func (s *Scheduler) reprioritize(t *ticket, priority int32) {
 func (s *Scheduler) freeWorker(t *ticket) *Member {
 	var best *Member
 	var bestScore float64
-	byName, byGroup := s.warm[t.warm], s.warm[t.warm.wholeGroup()]
+	byName, _ := s.warm.Get(t.warm)
+	byGroup, _ := s.warm.Get(t.warm.wholeGroup())
 	for _, w := range s.workers {
 		if !w.free() || !w.serves(t.org, t.needs) {
 			continue
@@ -252,8 +253,8 @@ func (s *Scheduler) assign(t *ticket, w *Member) {
 	t.actor.lastTurn, t.actor.org.lastTurn = s.tick, s.tick
 	t.actor.addRunning(1)
 	if t.warm.group != "" {
-		s.rememberWarm(t.warm, w)
-		s.rememberWarm(t.warm.wholeGroup(), w)
+		s.warm.Put(t.warm, w.name, 1)
+		s.warm.Put(t.warm.wholeGroup(), w.name, 1)
 	}
 	t.answer <- grant{worker: w}
 }
@@ -261,6 +262,7 @@ func (s *Scheduler) assign(t *ticket, w *Member) {
 // vacate frees the slot that t was granted.
 func (s *Scheduler) vacate(t *ticket, w *Member) {
 	w.busy--
+	w.noteIfDrained()
 	t.actor.addRunning(-1)
 	s.forgetIdle(t.actor)
 	s.fill(w)
@@ -282,16 +284,6 @@ type warmKey struct {
 func (k warmKey) wholeGroup() warmKey {
 	k.name = ""
 	return k
-}
-
-func (s *Scheduler) rememberWarm(k warmKey, w *Member) {
-	if len(s.warm) >= maxWarm {
-		for old := range s.warm {
-			delete(s.warm, old)
-			break
-		}
-	}
-	s.warm[k] = w.name
 }
 
 func (c *class) stopTimer() {

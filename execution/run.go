@@ -64,10 +64,6 @@ func (s *Scheduler) Run(ctx context.Context, req Request) Outcome {
 		return Failure(err)
 	}
 	defer in.Release()
-	return s.run(ctx, req, in)
-}
-
-func (s *Scheduler) run(ctx context.Context, req Request, in *Inputs) Outcome {
 	queued := timestamppb.Now()
 	timeout, err := s.timeoutOf(in.Action)
 	if err != nil {

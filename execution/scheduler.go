@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/ciresk/ciresk/cas"
+	"github.com/ciresk/ciresk/cas/recent"
 )
 
 // The values that a zero field of [Options] stands for.
@@ -72,7 +73,7 @@ type Scheduler struct {
 	departed []departure
 	classes  map[classKey]*class
 	orgs     map[string]*orgShare
-	warm     map[warmKey]string
+	warm     *recent.Map[warmKey, string]
 	// tick orders arrivals and turns.
 	tick uint64
 }
@@ -95,7 +96,7 @@ func New(storage cas.Storage, opts Options) *Scheduler {
 		cancel:  cancel,
 		classes: map[classKey]*class{},
 		orgs:    map[string]*orgShare{},
-		warm:    map[warmKey]string{},
+		warm:    recent.New[warmKey, string](maxWarm),
 	}
 }
 
