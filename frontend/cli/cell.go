@@ -7,6 +7,7 @@ import (
 
 	urfave "github.com/urfave/cli/v2"
 
+	"github.com/ciresk/ciresk/frontend/connect"
 	"github.com/ciresk/ciresk/frontend/localcell"
 )
 
@@ -38,11 +39,7 @@ type cellStatus struct {
 }
 
 func runCellStart(c *call) error {
-	dir, err := localcell.Dir()
-	if err != nil {
-		return err
-	}
-	if _, err := localcell.Start(c.ctx, dir); err != nil {
+	if _, err := connect.Local(c.ctx, connect.Options{RunsTasks: true, Notef: c.notef}); err != nil {
 		return err
 	}
 	return runCellStatus(c)

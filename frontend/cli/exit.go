@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"github.com/ciresk/ciresk/frontend/api"
+	"github.com/ciresk/ciresk/frontend/connect"
 )
 
 // An exitStatus, returned as an error, ends the program with that code and
@@ -67,7 +68,7 @@ func (c *call) finish(err error) int {
 	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
 		return int(status)
 	}
-	failure := api.AsError(err)
+	failure := connect.Explain(api.AsError(err), c.Getenv)
 	if c.ctx.Err() != nil {
 		failure = api.Errorf(api.CodeCancelled, "interrupted")
 	}

@@ -46,19 +46,12 @@ func Stop(ctx context.Context, dir string) (State, error) {
 	return exclusively(ctx, dir, stop)
 }
 
-// Dial connects to the HTTP listener of the cell that serves dir. It waits out
-// a replacement and restarts a cell that crashed, but not one that was stopped.
-func Dial(ctx context.Context, dir string) (net.Conn, error) {
-	if conn, err := dial(ctx, dir); err == nil {
-		return conn, nil
-	}
-	if _, err := exclusively(ctx, dir, revive); err != nil {
-		return nil, err
-	}
-	return dial(ctx, dir)
-}
+// Revive waits out a replacement and restarts a background cell that crashed.
+// For one that was stopped, it returns [ErrNotRunning].
+func Revive(ctx context.Context, dir string) (State, error) { return exclusively(ctx, dir, revive) }
 
-func dial(ctx context.Context, dir string) (net.Conn, error) {
+// Dial connects to the HTTP listener of the cell that serves dir, and to nothing else.
+func Dial(ctx context.Context, dir string) (net.Conn, error) {
 	before, err := Status(dir)
 	if err != nil {
 		return nil, err
