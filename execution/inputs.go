@@ -1,6 +1,7 @@
 package execution
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,12 +56,14 @@ func LoadInputs(ctx context.Context, storage cas.Storage, org string, d cas.Dige
 // Platform is what the action asks of its worker.
 func (in *Inputs) Platform() *repb.Platform { return lease.PlatformOf(in.Action, in.Command) }
 
-func (s *Scheduler) timeoutOf(action *repb.Action) (time.Duration, error) {
+// TimeoutOf returns how long an action's command may run. It never shortens what the action states.
+func (o Options) TimeoutOf(action *repb.Action) (time.Duration, error) {
+	most := cmp.Or(o.MaxTimeout, DefaultMaxTimeout)
 	switch timeout := action.GetTimeout().AsDuration(); {
 	case timeout == 0:
-		return s.opts.Timeout, nil
-	case timeout < 0 || timeout > s.opts.MaxTimeout:
-		return 0, fmt.Errorf("%w: timeout %s: want one above 0 and up to this cell's maximum of %s", cas.ErrInvalid, timeout, s.opts.MaxTimeout)
+		return min(cmp.Or(o.Timeout, DefaultTimeout), most), nil
+	case timeout < 0 || timeout > most:
+		return 0, fmt.Errorf("%w: timeout %s: want one above 0 and up to this cell's maximum of %s", cas.ErrInvalid, timeout, most)
 	default:
 		return timeout, nil
 	}

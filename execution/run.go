@@ -65,7 +65,7 @@ func (s *Scheduler) Run(ctx context.Context, req Request) Outcome {
 	}
 	defer in.Release()
 	queued := timestamppb.Now()
-	timeout, err := s.timeoutOf(in.Action)
+	timeout, err := s.opts.TimeoutOf(in.Action)
 	if err != nil {
 		return Failure(err)
 	}

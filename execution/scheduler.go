@@ -81,8 +81,6 @@ type Scheduler struct {
 // New returns a scheduler with no workers.
 func New(storage cas.Storage, opts Options) *Scheduler {
 	opts.MaxQueued = cmp.Or(opts.MaxQueued, DefaultMaxQueued)
-	opts.MaxTimeout = cmp.Or(opts.MaxTimeout, DefaultMaxTimeout)
-	opts.Timeout = cmp.Or(opts.Timeout, min(DefaultTimeout, opts.MaxTimeout))
 	opts.Attempts = cmp.Or(opts.Attempts, DefaultAttempts)
 	opts.Grace = cmp.Or(opts.Grace, DefaultGrace)
 	opts.Reconnect = cmp.Or(opts.Reconnect, DefaultReconnect)

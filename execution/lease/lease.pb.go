@@ -465,7 +465,9 @@ type Report struct {
 	// Collected are the files that matched the action's collect globs, by their path from the input root.
 	Collected []*v2.OutputFile `protobuf:"bytes,8,rep,name=collected,proto3" json:"collected,omitempty"`
 	// Notes are for the user: a discarded workspace, cut output, changes too large to store.
-	Notes         []string `protobuf:"bytes,9,rep,name=notes,proto3" json:"notes,omitempty"`
+	Notes []string `protobuf:"bytes,9,rep,name=notes,proto3" json:"notes,omitempty"`
+	// Root is the absolute path of the input root, as the command saw it.
+	Root          string `protobuf:"bytes,10,opt,name=root,proto3" json:"root,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -561,6 +563,13 @@ func (x *Report) GetNotes() []string {
 		return x.Notes
 	}
 	return nil
+}
+
+func (x *Report) GetRoot() string {
+	if x != nil {
+		return x.Root
+	}
+	return ""
 }
 
 // Changes hold paths from the input root. Kept folders and outputs are left out.
@@ -675,7 +684,7 @@ const file_execution_lease_lease_proto_rawDesc = "" +
 	"\x06Egress\x12\x16\n" +
 	"\x06public\x18\x01 \x01(\bR\x06public\x12\x14\n" +
 	"\x05hosts\x18\x02 \x03(\tR\x05hosts\x12#\n" +
-	"\rallow_private\x18\x03 \x03(\tR\fallowPrivate\"\xee\x03\n" +
+	"\rallow_private\x18\x03 \x03(\tR\fallowPrivate\"\x82\x04\n" +
 	"\x06Report\x12J\n" +
 	"\venvironment\x18\x01 \x03(\v2(.ciresk.lease.v1.Report.EnvironmentEntryR\venvironment\x12%\n" +
 	"\x0echanged_inputs\x18\x02 \x03(\tR\rchangedInputs\x120\n" +
@@ -685,7 +694,9 @@ const file_execution_lease_lease_proto_rawDesc = "" +
 	"\rout_of_memory\x18\x06 \x01(\bR\voutOfMemory\x12\x12\n" +
 	"\x04cpus\x18\a \x01(\x01R\x04cpus\x12I\n" +
 	"\tcollected\x18\b \x03(\v2+.build.bazel.remote.execution.v2.OutputFileR\tcollected\x12\x14\n" +
-	"\x05notes\x18\t \x03(\tR\x05notes\x1a>\n" +
+	"\x05notes\x18\t \x03(\tR\x05notes\x12\x12\n" +
+	"\x04root\x18\n" +
+	" \x01(\tR\x04root\x1a>\n" +
 	"\x10EnvironmentEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb2\x01\n" +
