@@ -1,6 +1,7 @@
 package toolchain
 
 import (
+	"cmp"
 	"context"
 	"os/exec"
 	"path/filepath"
@@ -70,7 +71,7 @@ func (v *survey) readToolchains() (map[string]string, []install) {
 			i.Default = program == chosen
 			found = append(found, i)
 			if i.Version == "" {
-				probes.Go(func() { i.Version = v.askVersion(program, lang.versionFlag) })
+				probes.Go(func() { i.Version = cmp.Or(firstVersion(v.ask(program, lang.versionFlag)), "unknown") })
 			}
 		}
 	}
@@ -150,16 +151,17 @@ func (v *survey) rustupDefault(proxy string) string {
 	return proxy
 }
 
-func (v *survey) askVersion(program, flag string) string {
+// ask returns a program's output, or nothing if it fails.
+func (v *survey) ask(program string, args ...string) string {
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, program, flag)
-	cmd.Dir, cmd.Env, cmd.WaitDelay = "/", append(v.env.list(), "GOTOOLCHAIN=local", "LC_ALL=C"), time.Second
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Dir, cmd.Env, cmd.WaitDelay = "/", append(v.env.list(), "GOTOOLCHAIN=local", "LC_ALL=C", "COLUMNS=500", "NPM_CONFIG_UPDATE_NOTIFIER=false"), time.Second
 	out, err := cmd.CombinedOutput()
-	if version := firstVersion(string(out)); err == nil && version != "" {
-		return version
+	if err != nil {
+		return ""
 	}
-	return "unknown"
+	return string(out)
 }
 
 // firstVersion returns the first dotted number in text, with any mark of a

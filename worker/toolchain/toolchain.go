@@ -50,8 +50,8 @@ type Host struct {
 	Mounts []string
 	// HomeFiles are settings for the task's home, by slash-separated path.
 	HomeFiles map[string][]byte
-	// Registries are the hosts that the package managers are set to use, with a
-	// port where the setting names one.
+	// Registries are the hosts that the package managers' settings name, with
+	// their ports if given. [Set.Registries] adds the built-in defaults.
 	Registries []string
 }
 
@@ -135,6 +135,9 @@ type snapshot struct {
 	Stamps   stamps
 	Host     Host
 	Installs []install
+
+	askOnce    sync.Once
+	registries []string
 }
 
 func (s *Set) snapshotFile() string { return filepath.Join(s.dir, "host.json") }
