@@ -47,7 +47,9 @@ type Info struct {
 	Method, Path string
 	// Scope is empty if any key will do.
 	Scope api.Scope
-	Doc   string
+	// Public marks a route that takes no key.
+	Public bool
+	Doc    string
 	// Upload and Download are the media types of bodies that are not JSON.
 	Upload, Download string
 	// Once marks a route that must not be resent when its answer is lost.

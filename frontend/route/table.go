@@ -34,6 +34,13 @@ type BlobRange struct {
 	Offset int64      `json:"offset,omitempty"`
 }
 
+// A SignedFile is the part of an artifact's URL that the cell chose.
+type SignedFile struct {
+	Signed string `json:"signed"`
+	// Name is only what a browser or curl calls the file.
+	Name string `json:"name"`
+}
+
 // Jobs.
 var (
 	Submit = define[Submission, api.Summary](Info{
@@ -94,6 +101,8 @@ var (
 		Name: "read-blobs", Method: post, Path: "blobs/read", Scope: api.ScopeJobsRead, Download: TypeFrames, Doc: "Read many blobs, in any order"})
 	OpenBlob = define[BlobRange, api.None](Info{
 		Name: "open-blob", Method: get, Path: "blobs/{digest...}", Scope: api.ScopeJobsRead, Download: TypeBytes, Doc: "Read one blob"})
+	Artifact = define[SignedFile, api.None](Info{
+		Name: "artifact", Method: get, Path: "downloads/{signed}/{name}", Public: true, Download: TypeBytes, Doc: "Download an artifact by its signed URL"})
 )
 
 // Access.
