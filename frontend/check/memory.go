@@ -1,0 +1,73 @@
+package check
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/ciresk/ciresk/cas"
+	"github.com/ciresk/ciresk/frontend/api"
+	"github.com/ciresk/ciresk/frontend/client"
+	"github.com/ciresk/ciresk/frontend/worktree"
+)
+
+const (
+	lastName  = "last.v1"
+	noteBytes = 128
+)
+
+// note remembers one line about the tree, if it can. Every note has the same
+// length and is written in place, because ext4 flushes a file that is
+// truncated, or renamed over another, and this is on the path of every check.
+func (p *Project) note(name, text string) {
+	if p.Tree.MakeStateDir() != nil {
+		return
+	}
+	if f, err := os.OpenFile(filepath.Join(p.Tree.StateDir(), name), os.O_WRONLY|os.O_CREATE, 0o600); err == nil {
+		_, _ = fmt.Fprintf(f, "%-*s\n", noteBytes-1, text)
+		_ = f.Close()
+	}
+}
+
+func (p *Project) noted(name string) string {
+	if p.Tree.StateDir() == "" {
+		return ""
+	}
+	data, _ := os.ReadFile(filepath.Join(p.Tree.StateDir(), name))
+	return strings.Trim(string(data), " \n\x00")
+}
+
+// LastJob returns the id of the latest job that someone asked for in this working tree.
+func (p *Project) LastJob() (string, error) {
+	if id := p.noted(lastName); id != "" {
+		return id, nil
+	}
+	return "", api.Errorf(api.CodeNotFound, "no job has been run from %s yet; run `ciresk ci check`, or pick one from `ciresk ci jobs`", p.Root)
+}
+
+// A receipt says which snapshot of the working tree a cell last had in full.
+type receipt struct {
+	root   cas.Digest
+	moment worktree.Moment
+}
+
+func receiptName(c *client.Client) string {
+	return fmt.Sprintf("cell-%.8x.v1", sha256.Sum256([]byte(c.URL())))
+}
+
+// receipt is zero if the cell has had none.
+func (p *Project) receipt(c *client.Client) (r receipt) {
+	var root string
+	if _, err := fmt.Sscan(p.noted(receiptName(c)), &root, &r.moment); err != nil || r.root.UnmarshalText([]byte(root)) != nil {
+		return receipt{}
+	}
+	return r
+}
+
+func (p *Project) acknowledge(c *client.Client, had receipt, snap *worktree.Snapshot) {
+	if had.root != snap.Root() {
+		p.note(receiptName(c), fmt.Sprint(snap.Root(), snap.Moment()))
+	}
+}

@@ -1,0 +1,213 @@
+package worktree
+
+import (
+	"context"
+	"encoding/hex"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/ciresk/ciresk/frontend/api"
+)
+
+const (
+	sha1Size = 20
+	// maxTreeBytes bounds one git tree, which is held in memory.
+	maxTreeBytes = 64 << 20
+)
+
+// A checkout is a commit of the repository at path in the tree.
+type checkout struct {
+	path   string
+	commit stamp
+}
+
+// enter returns the checkout that the entries of d belong to.
+func (c *checkout) enter(d *dir, path string) *checkout {
+	if d.flags&isCommit == 0 {
+		return c
+	}
+	return &checkout{path, d.stamp}
+}
+
+// objects read one checkout's content from git.
+type objects struct {
+	ctx      context.Context
+	checkout *checkout
+	root     string
+	crlf     bool
+	idSize   int
+	git      *dialogue
+	scratch  string // holds a git index of the commit, once one is needed
+}
+
+func (t *Tree) openObjects(ctx context.Context, c *checkout) (*objects, error) {
+	r, ok := findRepo(t.abs(c.path))
+	if !ok {
+		return nil, api.Errorf(api.CodeUsage, "%s is not checked out; run `git submodule update --init`", t.abs(c.path))
+	}
+	config, err := t.facts.config(ctx, r, horizonOf(t.Root))
+	if err != nil {
+		return nil, err
+	}
+	o := &objects{ctx: ctx, checkout: c, root: r.root, crlf: config.crlf, idSize: sha1Size}
+	if [len(stamp{}) - sha1Size]byte(c.commit[sha1Size:]) != [len(stamp{}) - sha1Size]byte{} {
+		o.idSize = len(stamp{})
+	}
+	o.git, err = git(ctx, o.root, "cat-file", "--batch").converse()
+	return o, err
+}
+
+func (o *objects) close() {
+	o.git.close()
+	if o.scratch != "" {
+		_ = os.RemoveAll(o.scratch)
+	}
+}
+
+func (o *objects) name(id stamp) string { return hex.EncodeToString(id[:o.idSize]) }
+
+func (o *objects) local(f File) string {
+	return strings.TrimPrefix(f.Path[len(o.checkout.path):], "/")
+}
+
+// next hands the next object that git prints to visit.
+func (o *objects) next(visit func(*io.LimitedReader) error) error {
+	line, err := o.git.answers.ReadString('\n')
+	if err != nil {
+		return err
+	}
+	size, err := strconv.ParseInt(line[strings.LastIndexByte(line, ' ')+1:len(line)-1], 10, 64)
+	if err != nil {
+		return api.Errorf(api.CodeUsage, "git in %s says %q; run `git fetch` there", o.root, strings.TrimSpace(line))
+	}
+	content := &io.LimitedReader{R: o.git.answers, N: size}
+	if err := visit(content); err != nil {
+		return err
+	}
+	// This fails if git ended within the content, so a part never passes for the whole.
+	_, err = o.git.answers.Discard(int(content.N) + 1)
+	return err
+}
+
+// tree returns a git tree object, or that of a commit.
+func (o *objects) tree(id stamp) (data []byte, err error) {
+	err = o.git.ask([]byte(o.name(id)+"^{tree}\n"), func() error {
+		return o.next(func(r *io.LimitedReader) error {
+			if r.N > maxTreeBytes {
+				return api.Errorf(api.CodeLimitExceeded, "a folder of the commit takes more than %d bytes to list", maxTreeBytes)
+			}
+			data = make([]byte, r.N)
+			_, err := io.ReadFull(r, data)
+			return err
+		})
+	})
+	return data, err
+}
+
+// withIndex runs git on an index that holds the commit, so that the attributes are the commit's own.
+func (o *objects) withIndex(files []File, args ...string) ([]string, error) {
+	run := func(input string, args ...string) ([]string, error) {
+		cmd := git(o.ctx, o.root, args...)
+		cmd.Args = slices.Insert(cmd.Args, 1, "-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false", "-c", "core.hooksPath="+os.DevNull)
+		cmd.Env = append(cmd.Env, "GIT_INDEX_FILE="+filepath.Join(o.scratch, "index"))
+		cmd.Stdin = strings.NewReader(input)
+		return cmd.fields()
+	}
+	if o.scratch == "" {
+		var err error
+		if o.scratch, err = os.MkdirTemp("", "ciresk-checkout"); err != nil {
+			return nil, err
+		}
+		if _, err := run("", "read-tree", o.name(o.checkout.commit)); err != nil {
+			return nil, err
+		}
+	}
+	var paths strings.Builder
+	for _, f := range files {
+		paths.WriteString(o.local(f) + "\x00")
+	}
+	return run(paths.String(), args...)
+}
+
+// findConverted marks the regular files that a checkout may not write as they are in git.
+func (o *objects) findConverted(files []File, regular func(File) bool) error {
+	if len(files) == 0 {
+		return nil
+	}
+	converts := map[string]bool{}
+	if !o.crlf {
+		answers, err := o.withIndex(files, "check-attr", "--cached", "--stdin", "-z", "--all")
+		if err != nil {
+			return err
+		}
+		for ; len(answers) >= 3; answers = answers[3:] {
+			switch path, attribute, value := answers[0], answers[1], answers[2]; attribute {
+			case "eol", "filter", "ident", "working-tree-encoding":
+				converts[path] = converts[path] || value != "unset" && value != "lf"
+			}
+		}
+	}
+	for i, f := range files {
+		files[i].converted = regular(f) && (o.crlf || converts[o.local(f)])
+	}
+	return nil
+}
+
+// read streams blobs from git, and lets git write out the files that it converts.
+func (o *objects) read(files []File, visit FileVisitor) error {
+	var plain, converted []File
+	var questions []byte
+	for _, f := range files {
+		if f.converted {
+			converted = append(converted, f)
+		} else {
+			plain = append(plain, f)
+			questions = append(append(questions, o.name(f.object)...), '\n')
+		}
+	}
+	err := o.git.ask(questions, func() error {
+		for _, f := range plain {
+			if err := o.next(func(r *io.LimitedReader) error { return visit(f, r) }); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil || len(converted) == 0 {
+		return err
+	}
+	out, err := os.MkdirTemp("", "ciresk-checkout")
+	if err != nil {
+		return err
+	}
+	prefix := filepath.ToSlash(filepath.Join(out, o.checkout.path)) + "/"
+	if _, err = o.withIndex(converted, "checkout-index", "--prefix="+prefix, "--stdin", "-z"); err == nil {
+		err = readDisk(o.ctx, out, converted, visit)
+	}
+	return errors.Join(err, os.RemoveAll(out))
+}
+
+// readObjects visits files of a commit's snapshot.
+func (t *Tree) readObjects(ctx context.Context, files []File, visit FileVisitor) error {
+	groups := map[checkout][]File{}
+	for _, f := range files {
+		groups[*f.checkout] = append(groups[*f.checkout], f)
+	}
+	for c, files := range groups {
+		o, err := t.openObjects(ctx, &c)
+		if err != nil {
+			return err
+		}
+		err = o.read(files, visit)
+		o.close()
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
