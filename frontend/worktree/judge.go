@@ -28,14 +28,20 @@ type judge struct {
 	err     error
 }
 
-func (s *scanner) newJudge(r *repo, path string, outer *judge) *judge {
-	j := &judge{ctx: s.ctx, repo: r, root: s.abs(path), path: path, outer: outer}
+func (t *Tree) newJudge(ctx context.Context, r *repo, path string, outer *judge) *judge {
+	j := &judge{ctx: ctx, repo: r, root: t.abs(path), path: path, outer: outer}
 	j.trackedPaths = sync.OnceValues(func() ([]string, error) {
 		if r == nil {
 			return nil, nil
 		}
 		return git(j.ctx, j.root, "ls-files", "-z").fields()
 	})
+	return j
+}
+
+// appoint returns a judge that is closed when the scan ends.
+func (s *scanner) appoint(r *repo, path string, outer *judge) *judge {
+	j := s.newJudge(s.ctx, r, path, outer)
 	s.judgesMu.Lock()
 	defer s.judgesMu.Unlock()
 	s.judges = append(s.judges, j)

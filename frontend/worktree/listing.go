@@ -118,14 +118,14 @@ func (v *visit) enterScope(h *head) error {
 			if err != nil {
 				return err
 			}
-			sc.judge = v.newJudge(&r, v.path, sc.judge)
+			sc.judge = v.appoint(&r, v.path, sc.judge)
 			sc.rules, sc.ignored = config.rules(r, v.horizon), false
 			sc.tracked = sc.tracked.withFiles(v.horizon, r.own("index"))
 		}
 	}
 	if h.flags&hasIgnore != 0 && !sc.ignored {
 		if sc.judge == nil {
-			sc.judge = v.newJudge(nil, v.path, nil)
+			sc.judge = v.appoint(nil, v.path, nil)
 		}
 		st, _ := v.folder.lstat(ignoreName)
 		sc.rules = sc.rules.withStamp(v.horizon.stamp(&st))

@@ -25,6 +25,8 @@ type scanner struct {
 	crew    crew
 	// homeInTree keeps tokens and the store out of a tree that they lie in.
 	homeInTree string
+	// newLinks is set when a file has gained a name, through which another may have been written.
+	newLinks atomic.Bool
 	// judges are ended with the scan.
 	judgesMu sync.Mutex
 	judges   []*judge
@@ -57,6 +59,9 @@ func (t *Tree) scan(ctx context.Context, opts ScanOptions) (*dir, error) {
 	}
 	top := entry{name: t.Root, kind: merkle.Dir, dir: t.last}
 	s.descend(workingFolder, "", &top, scope{}, opts.Only)
+	if opts.Only != nil && s.newLinks.Load() {
+		s.descend(workingFolder, "", &top, scope{}, nil)
+	}
 	for _, j := range s.judges {
 		j.close()
 	}
@@ -243,6 +248,9 @@ func (v *visit) refreshFile(e *entry, left int) {
 		}
 		e.stamp = now
 		e.set(executable, st.executable)
+		if st.linked && !e.is(linked) {
+			v.newLinks.Store(true)
+		}
 		e.set(linked, st.linked)
 		v.share(left > 0 && st.size >= largeFile)
 		err = v.read(e)

@@ -87,7 +87,8 @@ type Contents struct {
 // root. It costs in proportion to their number.
 func (s *Snapshot) Since(m Moment) (Contents, error) {
 	var c Contents
-	seen := map[cas.Digest]bool{cas.Empty: true}
+	// Apart, because a file may hold the very bytes of a directory.
+	seenFiles, seenFolders := map[cas.Digest]bool{cas.Empty: true}, map[cas.Digest]bool{}
 	var walk func(d *dir, path string, from *checkout) error
 	walk = func(d *dir, path string, from *checkout) error {
 		if !d.load() {
@@ -95,17 +96,18 @@ func (s *Snapshot) Since(m Moment) (Contents, error) {
 		}
 		from = from.enter(d, path)
 		for _, e := range d.entries(nil) {
-			if !e.inTree() || e.kind == merkle.Symlink || Moment(e.changed) <= m || seen[e.digest] {
-				continue
-			}
-			if e.kind == merkle.File {
-				seen[e.digest] = true
+			switch {
+			case !e.inTree() || Moment(e.changed) <= m:
+			case e.kind == merkle.File && !seenFiles[e.digest]:
+				seenFiles[e.digest] = true
 				c.Files = append(c.Files, e.file(path, d.digest, from))
-			} else if err := walk(e.dir, merkle.Join(path, e.name), from); err != nil {
-				return err
+			case e.kind == merkle.Dir && !seenFolders[e.digest]:
+				if err := walk(e.dir, merkle.Join(path, e.name), from); err != nil {
+					return err
+				}
 			}
 		}
-		seen[d.digest] = true
+		seenFolders[d.digest] = true
 		c.Folders = append(c.Folders, Folder{d.digest, d})
 		return nil
 	}
