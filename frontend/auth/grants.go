@@ -20,6 +20,8 @@ const (
 	ForAPI     Audience = "api" // the HTTP API and REAPI
 	ForMCP     Audience = "mcp"
 	ForBrowser Audience = "browser"
+	// KeysOnly is the audience of no grant.
+	KeysOnly Audience = ""
 )
 
 // maxGrantsPerKey bounds what one key can make the cell store. The oldest grant makes way.

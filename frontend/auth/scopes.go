@@ -8,9 +8,12 @@ import (
 	"github.com/ciresk/ciresk/frontend/api"
 )
 
+// JobScopes are all that the MCP tools need.
+func JobScopes() []api.Scope { return []api.Scope{api.ScopeJobsRead, api.ScopeJobsRun} }
+
 // DefaultScopes run and read jobs, and use REAPI fully.
 func DefaultScopes() []api.Scope {
-	return []api.Scope{api.ScopeJobsRead, api.ScopeJobsRun, api.ScopeCacheRead, api.ScopeCacheUpload, api.ScopeCacheResults, api.ScopeExecute}
+	return append(JobScopes(), api.ScopeCacheRead, api.ScopeCacheUpload, api.ScopeCacheResults, api.ScopeExecute)
 }
 
 // AllScopes lists every scope, weakest first.

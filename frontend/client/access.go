@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"strings"
 
 	"github.com/ciresk/ciresk/frontend/api"
 	"github.com/ciresk/ciresk/frontend/route"
@@ -14,7 +15,11 @@ func (c *Client) WhoAmI(ctx context.Context, req api.None) (api.Reply[api.Princi
 
 // SignInLink returns a link that signs a browser in, once.
 func (c *Client) SignInLink(ctx context.Context, req api.SignInLinkRequest) (api.Reply[api.SignInLink], error) {
-	return Call(ctx, c, route.SignInLink, req)
+	reply, err := Call(ctx, c, route.SignInLink, req)
+	if strings.HasPrefix(reply.Data.URL, "/") {
+		reply.Data.URL = c.URL() + reply.Data.URL
+	}
+	return reply, err
 }
 
 // CreateKey returns a new key with its token.

@@ -54,8 +54,9 @@ func New(mux *http.ServeMux, opts Options) *Server {
 	Handle(s, route.ListSecrets, s.Auth.ListSecrets)
 	Handle(s, route.DeleteSecret, s.Auth.DeleteSecret)
 
+	mux.Handle("GET "+OpenAPIPath, s.handler(&route.Info{Name: "openapi", Public: true}, serveOpenAPI))
 	mux.Handle(route.Prefix, s.handler(&route.Info{Name: "unknown", Public: true}, func(x *exchange) error {
-		return api.Errorf(api.CodeNotFound, "no route %.20s %.200q; %sopenapi.json lists this cell's routes", x.r.Method, x.r.URL.Path, route.Prefix)
+		return api.Errorf(api.CodeNotFound, "no route %.20s %.200q; %s lists this cell's routes", x.r.Method, x.r.URL.Path, OpenAPIPath)
 	}))
 	return s
 }

@@ -52,7 +52,7 @@ func (b *watchedBody) Read(p []byte) (int, error) {
 }
 
 func malformed(err error) error {
-	return api.Errorf(api.CodeUsage, "malformed request: %v; %sopenapi.json describes the right form", err, route.Prefix)
+	return api.Errorf(api.CodeUsage, "malformed request: %v; %s describes the right form", err, OpenAPIPath)
 }
 
 func (x *exchange) framed() bool { return x.r.Header.Get("Content-Type") == route.TypeFrames }

@@ -40,7 +40,7 @@ func (x *exchange) refuse(refusal *api.Error) {
 		x.w.Header().Set("Retry-After", "1")
 	}
 	x.mu.Unlock()
-	_ = x.envelope(Status(refusal.Code), envelope) // No one is left to tell.
+	_ = x.envelope(route.Status(refusal.Code), envelope) // No one is left to tell.
 }
 
 // budget is nil for a caller who may not read one.

@@ -19,6 +19,9 @@ const Prefix = "/v1/ci/"
 // MCPPath is where a cell serves MCP.
 const MCPPath = Prefix + "mcp"
 
+// ResourceMetadataPath, followed by a resource's own path, tells an OAuth client where to sign in (RFC 9728).
+const ResourceMetadataPath = "/.well-known/oauth-protected-resource"
+
 // Media types.
 const (
 	TypeJSON = "application/json"
