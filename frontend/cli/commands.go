@@ -30,6 +30,7 @@ func (p Program) root() *urfave.Command {
   ciresk ci init     write a manifest for this repository
   ciresk ci check    run its checks on the files as they are now`,
 		Subcommands: append(commands,
+			credentialHelperCommand(),
 			completionCommand(),
 			completeCommand(),
 			versionCommand(),

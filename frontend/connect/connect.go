@@ -21,6 +21,8 @@ const (
 	URLVariable      = "CIRESK_CI_URL"
 	TokenVariable    = "CIRESK_CI_TOKEN"
 	InsecureVariable = "CIRESK_CI_INSECURE"
+	// GRPCVariable is the HOST:PORT of the cell's gRPC services.
+	GRPCVariable = "CIRESK_CI_GRPC"
 )
 
 // Options say how a command will use the local cell.
