@@ -10,6 +10,8 @@ import (
 	urfave "github.com/urfave/cli/v2"
 
 	"github.com/ciresk/ciresk/frontend/api"
+	"github.com/ciresk/ciresk/frontend/plaintext"
+	"github.com/ciresk/ciresk/frontend/render"
 )
 
 // A call is one run of a command.
@@ -26,6 +28,7 @@ type call struct {
 	// resume is the next command if this one ends in an error.
 	resume   string
 	answered bool
+	out, err stream
 }
 
 // arg returns a positional argument, or "". Their number has been checked against ArgsUsage.
@@ -33,7 +36,13 @@ func (c *call) arg(i int) string { return c.flags.Args().Get(i) }
 
 // notef writes a line of progress or advice to standard error.
 func (c *call) notef(format string, args ...any) {
-	fmt.Fprintln(c.Stderr, fmt.Sprintf(format, args...))
+	fmt.Fprintln(c.Stderr, plaintext.Clean(fmt.Sprintf(format, args...)))
+}
+
+func (c *call) noteBudget(b *api.Budget) {
+	if b != nil {
+		c.notef("%s", render.BudgetLine(*b))
+	}
 }
 
 // respond prints a command's one answer: the envelope under --json, and
@@ -43,11 +52,11 @@ func respond[T any](c *call, reply api.Reply[T], human func(w io.Writer)) error 
 		return writeEnvelope(c, reply, nil)
 	}
 	c.answered = true
+	// The budget comes first, so that the two streams read together still end in the next command.
+	c.noteBudget(reply.Budget)
 	var text bytes.Buffer
 	human(&text)
-	if reply.Next != "" {
-		fmt.Fprintf(&text, "next: %s\n", reply.Next)
-	}
+	render.Next(&text, reply.Next, c.out.style)
 	_, err := c.Stdout.Write(text.Bytes())
 	return err
 }
@@ -59,9 +68,16 @@ func answer[T any](c *call, data T, next string, human func(w io.Writer)) error 
 
 func writeEnvelope[T any](c *call, reply api.Reply[T], failure *api.Error) error {
 	c.answered = true
-	enc := json.NewEncoder(c.Stdout)
+	var text bytes.Buffer
+	enc := json.NewEncoder(&text)
 	enc.SetEscapeHTML(false)
-	return enc.Encode(api.Envelope[T]{
+	err := enc.Encode(api.Envelope[T]{
 		SchemaVersion: api.SchemaVersion, Command: c.name, RequestID: c.requestID, Reply: reply, Error: failure,
 	})
+	if err != nil {
+		return err
+	}
+	// Spelled this way, the guard against workflow commands leaves the value as it is.
+	_, err = c.Stdout.Write(bytes.ReplaceAll(text.Bytes(), []byte("##["), []byte(`##\u005b`)))
+	return err
 }

@@ -13,6 +13,8 @@ import (
 	"strings"
 
 	urfave "github.com/urfave/cli/v2"
+
+	"github.com/ciresk/ciresk/frontend/api"
 )
 
 // A Program is ciresk with everything that it takes from outside.
@@ -36,6 +38,7 @@ func (p Program) Run(ctx context.Context, args []string) int {
 		Program: p, ctx: ctx, root: root,
 		name: strings.Join(line.names(), " "), json: line.json, requestID: rand.Text(),
 	}
+	c.openStreams()
 	switch {
 	case line.help:
 		err = showHelp(c, line)
@@ -68,6 +71,12 @@ func action(run func(*call) error) urfave.ActionFunc {
 	return func(parsed *urfave.Context) error {
 		c := parsed.Context.Value(callKey{}).(*call)
 		c.flags = parsed
+		// Every whole number that a command takes is a count or a position.
+		for _, flag := range parsed.Command.Flags {
+			if count, ok := flag.(*urfave.IntFlag); ok && parsed.Int(count.Name) < 0 {
+				return api.Errorf(api.CodeUsage, "--%s is %d; give 0 or more", count.Name, parsed.Int(count.Name))
+			}
+		}
 		return run(c)
 	}
 }

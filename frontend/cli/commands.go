@@ -2,15 +2,37 @@ package cli
 
 import urfave "github.com/urfave/cli/v2"
 
+// The headings of `ciresk ci --help`. A command without one stays under the last.
+const (
+	categoryRun   = "Run"
+	categoryJobs  = "Jobs"
+	categorySetup = "Set up"
+)
+
 // root lists every command, in the order that help shows them.
 func (p Program) root() *urfave.Command {
 	ci := &urfave.Command{
-		Name:        "ci",
-		Usage:       "Run tasks on the working tree, and read the results",
+		Name:  "ci",
+		Usage: "Run tasks on the working tree, and read the results",
 		Subcommands: []*urfave.Command{
-			// Tasks
-			// Results
-			// Set-up
+			taskCommand("check"),
+			taskCommand("test"),
+			taskCommand("build"),
+			taskCommand("lint"),
+			runCommand(),
+			execCommand(),
+			jobsCommand(),
+			waitCommand(),
+			cancelCommand(),
+			summaryCommand(),
+			testsCommand(),
+			logsCommand(),
+			warningsCommand(),
+			artifactsCommand(),
+			explainMissCommand(),
+			dropCommand(),
+			budgetCommand(),
+			doctorCommand(),
 		},
 	}
 	cell := &urfave.Command{

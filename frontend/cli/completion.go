@@ -8,6 +8,7 @@ import (
 	urfave "github.com/urfave/cli/v2"
 
 	"github.com/ciresk/ciresk/frontend/api"
+	"github.com/ciresk/ciresk/frontend/check"
 )
 
 // The scripts only pass the words on, so they stay right across releases.
@@ -102,6 +103,10 @@ func valuesOf(placeholder string) []string {
 		return []string{"last"}
 	case strings.Contains(placeholder, "|"):
 		return strings.Split(placeholder, "|")
+	case placeholder == "KIND" || placeholder == "TASK":
+		if project, err := check.Open("."); err == nil {
+			return project.Manifest.TaskNames()
+		}
 	}
 	return nil
 }

@@ -71,9 +71,15 @@ func (c *call) finish(err error) int {
 	failure := connect.Explain(api.AsError(err), c.Getenv)
 	if c.ctx.Err() != nil {
 		failure = api.Errorf(api.CodeCancelled, "interrupted")
+		if c.resume != "" {
+			failure.Message += "; the job goes on unless you `ciresk ci cancel` it"
+		}
+	} else if failure.Code != api.CodeUnavailable {
+		c.resume = "" // It would only end the same way.
 	}
 	reply := api.Reply[*api.None]{Budget: failure.Budget, Next: c.resume}
 	if !c.json || c.answered || writeEnvelope(c, reply, failure) != nil {
+		c.noteBudget(failure.Budget)
 		c.notef("ciresk: %s", failure.Message)
 		if c.resume != "" {
 			c.notef("next: %s", c.resume)

@@ -10,6 +10,7 @@ import (
 	urfave "github.com/urfave/cli/v2"
 
 	"github.com/ciresk/ciresk/frontend/api"
+	"github.com/ciresk/ciresk/manifest"
 )
 
 // A commandLine is the arguments sorted into a command, its flags and the
@@ -89,7 +90,7 @@ func (l *commandLine) descend(name string) error {
 	if ci := cmd.Command("ci"); ci != nil && ci.Command(name) != nil {
 		return fmt.Errorf("unknown command %q; did you mean `ciresk ci %s`?", name, name)
 	}
-	return fmt.Errorf("unknown command %q%s", name, didYouMean(name, commandNames(cmd)))
+	return fmt.Errorf("unknown command %q; %s", name, manifest.Suggest(name, commandNames(cmd)))
 }
 
 // readFlag takes arg, and its value from rest if it needs one.
@@ -117,7 +118,7 @@ func (l *commandLine) readFlag(arg string, rest []string) ([]string, error) {
 		l.version = true
 		return rest, nil
 	default:
-		return rest, fmt.Errorf("unknown flag %s%s", spelled, didYouMean("--"+name, flagNames(l.command())))
+		return rest, fmt.Errorf("unknown flag %s; %s", spelled, manifest.Suggest("--"+name, flagNames(l.command())))
 	}
 	if takesValue(flag) && !hasValue {
 		if len(rest) == 0 {
@@ -202,12 +203,4 @@ func commandNames(cmd *urfave.Command) []string {
 		names = append(names, sub.Name)
 	}
 	return names
-}
-
-func didYouMean(word string, known []string) string {
-	var commands []*urfave.Command
-	for _, name := range known {
-		commands = append(commands, &urfave.Command{Name: name})
-	}
-	return "; " + urfave.SuggestCommand(commands, word)
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ciresk/ciresk/frontend/api"
+	"github.com/ciresk/ciresk/frontend/plaintext"
 )
 
 // heading says how many there are, and how many of them this page shows.
@@ -135,4 +136,12 @@ func Misses(w io.Writer, m api.Misses, st Style) {
 		findings = append(findings, f)
 	}
 	write(w, st.section("uncached task", findings, len(findings), st.lines()))
+}
+
+// Checkup writes one line of a diagnosis, whose status is ok, warning or problem.
+func Checkup(w io.Writer, status, name, message string, st Style) {
+	tint := map[string]color{"ok": green, "warning": yellow, "problem": red}[status]
+	const indent = "\n                    "
+	message = strings.ReplaceAll(plaintext.Clean(message), "\n", indent)
+	fmt.Fprintf(w, "%s  %-9s  %s\n", st.paint(tint, fmt.Sprintf("%-7s", status)), name, message)
 }
