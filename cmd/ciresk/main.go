@@ -11,12 +11,14 @@ import (
 	urfave "github.com/urfave/cli/v2"
 
 	"github.com/ciresk/ciresk/frontend/cli"
+	"github.com/ciresk/ciresk/worker/sandbox"
 )
 
 // version is set by the linker in a release.
 var version string
 
 func main() {
+	sandbox.Main()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // A second signal ends the program at once.
 	os.Exit(cli.Program{

@@ -1,0 +1,195 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	repb "github.com/bazelbuild/remote-apis/build/bazel/remote/execution/v2"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ciresk/ciresk/cas"
+	"github.com/ciresk/ciresk/cas/merkle"
+	"github.com/ciresk/ciresk/execution/lease"
+	"github.com/ciresk/ciresk/worker/sandbox"
+	"github.com/ciresk/ciresk/worker/toolchain"
+	"github.com/ciresk/ciresk/worker/workspace"
+)
+
+// A run is one lease in progress.
+type run struct {
+	*Worker
+	plan
+	lease      *lease.Lease
+	conditions *lease.Conditions
+	progress   lease.Progress
+	secrets    secrets
+	store      uploader
+	host       toolchain.Host
+	pinned     toolchain.Resolved
+	space      *workspace.Workspace
+	// doubt, once set, is why the workspace must not be used again.
+	doubt string
+
+	result *repb.ActionResult
+	times  *repb.ExecutedActionMetadata
+	report *lease.Report
+}
+
+// Run implements [lease.Runner].
+func (w *Worker) Run(ctx context.Context, l *lease.Lease, blobs cas.Blobs, progress lease.Progress) *repb.ExecuteResponse {
+	if !w.enter() {
+		return &repb.ExecuteResponse{Status: status.New(codes.Unavailable, "the worker is stopping").Proto()}
+	}
+	defer w.running.Done()
+	r := &run{
+		Worker: w, lease: l, conditions: l.GetConditions(), progress: progress, store: uploader{blobs: blobs},
+		secrets: newSecrets(l.GetConditions().GetSecrets()), report: &lease.Report{},
+		times: &repb.ExecutedActionMetadata{Worker: w.config.Name, WorkerStartTimestamp: timestamppb.Now()},
+	}
+	err := r.run(ctx)
+	r.times.WorkerCompletedTimestamp = timestamppb.Now()
+	if r.result != nil {
+		r.result.ExecutionMetadata = r.times
+		err = cmp.Or(err, r.report.Attach(r.times))
+	}
+	response := &repb.ExecuteResponse{Result: r.result}
+	if err != nil {
+		response.Status = statusOf(err).Proto()
+		response.Status.Message = r.secrets.text(response.Status.Message)
+	}
+	return response
+}
+
+func statusOf(err error) *status.Status {
+	if _, ok := errors.AsType[*sandbox.StartError](err); ok || errors.Is(err, toolchain.ErrUnusable) {
+		return status.New(codes.InvalidArgument, err.Error())
+	}
+	if errors.Is(err, cas.ErrInvalid) {
+		return status.New(codes.InvalidArgument, err.Error())
+	}
+	if s, ok := status.FromError(err); ok {
+		return s
+	}
+	return status.FromContextError(err)
+}
+
+func (r *run) run(ctx context.Context) (err error) {
+	if r.plan, err = r.readPlan(r.lease); err != nil {
+		return err
+	}
+	if err := r.findTools(ctx); err != nil {
+		return err
+	}
+	var note string
+	if r.space, note, err = r.pool.Take(r.request()); err != nil {
+		return err
+	}
+	if note != "" {
+		r.notef("%s", note)
+	}
+	defer func() {
+		if r.doubt != "" || r.conditions.GetClean() {
+			r.pool.Drop(r.space, r.secrets.text(r.doubt))
+		} else {
+			r.pool.Return(r.space)
+		}
+	}()
+
+	r.times.InputFetchStartTimestamp = timestamppb.Now()
+	if err := r.space.Update(ctx, r.store.blobs, r.inputs); err != nil {
+		if _, harmless := errors.AsType[*workspace.UnreadError](err); !harmless {
+			r.doubt = err.Error()
+		}
+		return err
+	}
+	err = r.prepare()
+	r.times.InputFetchCompletedTimestamp = timestamppb.Now()
+
+	r.space.Begin()
+	var ran *execution
+	if err == nil {
+		ran, err = r.execute(ctx)
+	}
+	damage, inspectErr := r.space.Inspect()
+	if ran != nil {
+		defer ran.close()
+		err = cmp.Or(err, inspectErr)
+		err = cmp.Or(err, r.publish(ctx, ran, damage, err == nil))
+	}
+	if inspectErr == nil && r.doubt == "" && !r.conditions.GetClean() {
+		inspectErr = r.space.Sweep(damage, r.hostTools)
+	}
+	if inspectErr != nil {
+		r.doubt = inspectErr.Error()
+	}
+	return err
+}
+
+func (r *run) findTools(ctx context.Context) (err error) {
+	if !r.isolated && r.conditions.GetUntrusted() {
+		return status.Errorf(codes.FailedPrecondition, "worker %s cannot isolate tasks, so it runs no untrusted work; `ciresk ci doctor` there names the fix", r.config.Name)
+	}
+	if !r.isolated && len(lease.Values(r.platform, lease.PropImage)) > 0 {
+		return status.Errorf(codes.FailedPrecondition, "worker %s cannot isolate tasks, so it cannot run an image; `ciresk ci doctor` there names the fix", r.config.Name)
+	}
+	if r.pinned, err = r.tools.Resolve(ctx, r.lease.GetOrg(), r.platform); err != nil {
+		return err
+	}
+	r.host = r.tools.Host()
+	var known bool
+	if r.report.Environment, known = r.offer(r.host).Environment(r.platform); !known {
+		return status.Error(codes.Unavailable, "the worker's tools changed while it was preparing the task")
+	}
+	if r.pinned.RootFS != "" {
+		r.host = toolchain.Host{}
+	}
+	return nil
+}
+
+// request names everything that could make another run's leftovers wrong or unsafe for this one.
+func (r *run) request() workspace.Request {
+	c := r.conditions
+	scope := []string{r.lease.GetOrg(), c.GetWarmGroup(), strconv.FormatBool(c.GetUntrusted()), strconv.FormatBool(r.hostTools), strconv.FormatBool(r.isolated)}
+	for _, values := range []map[string]string{r.report.GetEnvironment(), c.GetSecrets()} {
+		for _, name := range slices.Sorted(maps.Keys(values)) {
+			scope = append(scope, name, values[name])
+		}
+		scope = append(scope, "")
+	}
+	return workspace.Request{Scope: scope, Keep: r.keep, Name: c.GetWarmName(), Transient: len(c.GetSecrets()) > 0, Clean: c.GetClean()}
+}
+
+func (r *run) prepare() error {
+	if r.space.Input(r.dir).Kind != merkle.Dir {
+		return invalid("working directory %q is not a folder of the input tree", r.dir)
+	}
+	if len(r.collect) > 0 {
+		if err := r.space.RemoveStale(r.collect); err != nil {
+			r.doubt = err.Error()
+			return fmt.Errorf("remove old reports: %w", err)
+		}
+	}
+	for _, o := range r.outputs {
+		if err := r.space.MakeParents(o.path); err != nil {
+			return err
+		}
+	}
+	if r.hostTools {
+		if err := r.space.Furnish(r.host.HomeFiles); err != nil {
+			r.doubt = err.Error()
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *run) notef(format string, args ...any) {
+	r.report.Notes = append(r.report.Notes, r.secrets.text(fmt.Sprintf(format, args...)))
+}
