@@ -29,7 +29,7 @@ func Parse(file string, data []byte) (*Manifest, error) {
 	}
 	p := &parser{file: file, key: "the manifest"}
 	if bytes.Contains(data, []byte("! ")) {
-		p.bangLines = bytes.Split(bytes.TrimPrefix(data, []byte("\ufeff")), []byte("\n"))
+		p.bangLines = bytes.Split(WithoutBOM(data), []byte("\n"))
 	}
 	if len(docs) > 1 {
 		p.fail(docs[1], "a second YAML document starts here; remove the --- above it")
@@ -41,6 +41,9 @@ func Parse(file string, data []byte) (*Manifest, error) {
 	m.Warnings = p.warnings
 	return m, nil
 }
+
+// WithoutBOM drops the byte order mark that some editors start a file with.
+func WithoutBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\ufeff")) }
 
 func (p *parser) manifest(n *yaml.Node) *Manifest {
 	m := &Manifest{File: p.file}

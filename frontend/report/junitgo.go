@@ -65,7 +65,7 @@ func (j *junitFile) releaseGo() {
 		for k := range j.held {
 			leaf := &j.held[k]
 			within := from.Name == "TestMain" || strings.HasPrefix(leaf.Name, from.Name+"/")
-			if within && k != i && leaf.scope == from.scope && leaf.File == "" && !strings.Contains(leaf.Message, "\n") && !isParent(*leaf) {
+			if within && k != i && strings.HasPrefix(from.scope+"\x00", leaf.scope+"\x00") && leaf.File == "" && !strings.Contains(leaf.Message, "\n") && !isParent(*leaf) {
 				leaf.File, leaf.Line, leaf.Message = from.File, from.Line, from.Message
 				passedOn[i] = true
 			}
