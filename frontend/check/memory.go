@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/ciresk/ciresk/cas"
@@ -14,8 +15,10 @@ import (
 )
 
 const (
-	lastName  = "last.v1"
-	noteBytes = 128
+	lastName   = "last.v1"
+	passedName = "passed.v1"
+	noteBytes  = 512
+	maxPassed  = 16
 )
 
 // note remembers one line about the tree, if it can. Every note has the same
@@ -45,6 +48,26 @@ func (p *Project) LastJob() (string, error) {
 		return id, nil
 	}
 	return "", api.Errorf(api.CodeNotFound, "no job has been run from %s yet; run `ciresk ci check`, or pick one from `ciresk ci jobs`", p.Root)
+}
+
+func (p *Project) passKey(root cas.Digest) string {
+	return fmt.Sprintf("%.12x", sha256.Sum256([]byte(root.String()+p.Dir)))
+}
+
+// Passed reports whether root is among the last trees on which a check that was
+// waited for here, and named no targets, passed. It asks no cell.
+func (p *Project) Passed(root cas.Digest) bool {
+	return slices.Contains(strings.Fields(p.noted(passedName)), p.passKey(root))
+}
+
+func (p *Project) noteVerdict(root cas.Digest, verdict api.State) {
+	key, keys := p.passKey(root), strings.Fields(p.noted(passedName))
+	switch i := slices.Index(keys, key); {
+	case verdict == api.Succeeded && i < 0:
+		p.note(passedName, strings.Join(append(keys[max(0, len(keys)+1-maxPassed):], key), " "))
+	case verdict == api.Failed && i >= 0:
+		p.note(passedName, strings.Join(slices.Delete(keys, i, i+1), " "))
+	}
 }
 
 // A receipt says which snapshot of the working tree a cell last had in full.

@@ -77,6 +77,9 @@ func (p *Project) run(ctx context.Context, c *client.Client, opts Options, worki
 	if reply, err = r.submit(ctx, req, snap); err != nil {
 		return reply, err
 	}
+	if req.Kind == "check" && len(req.Targets) == 0 {
+		p.noteVerdict(snap.Root(), reply.Data.Verdict)
+	}
 	if opts.Wait && reply.Data.FailingTestsTotal > 0 {
 		reply = r.withHistory(ctx, req, reply)
 	}

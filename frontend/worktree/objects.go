@@ -3,7 +3,6 @@ package worktree
 import (
 	"context"
 	"encoding/hex"
-	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -42,7 +41,7 @@ type objects struct {
 	crlf     bool
 	idSize   int
 	git      *dialogue
-	scratch  string // holds a git index of the commit, once one is needed
+	scratch  string // holds an index and a working tree, once they are needed
 }
 
 func (t *Tree) openObjects(ctx context.Context, c *checkout) (*objects, error) {
@@ -109,18 +108,22 @@ func (o *objects) tree(id stamp) (data []byte, err error) {
 	return data, err
 }
 
-// withIndex runs git on an index that holds the commit, so that the attributes are the commit's own.
+// withIndex runs git on an index that holds the commit, in a working tree with
+// nothing else in it, so that the attributes are the commit's own.
 func (o *objects) withIndex(files []File, args ...string) ([]string, error) {
 	run := func(input string, args ...string) ([]string, error) {
 		cmd := git(o.ctx, o.root, args...)
 		cmd.Args = slices.Insert(cmd.Args, 1, "-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false", "-c", "core.hooksPath="+os.DevNull)
-		cmd.Env = append(cmd.Env, "GIT_INDEX_FILE="+filepath.Join(o.scratch, "index"))
+		cmd.Env = append(cmd.Env, "GIT_INDEX_FILE="+filepath.Join(o.scratch, "index"), "GIT_WORK_TREE="+filepath.Join(o.scratch, "tree", o.checkout.path))
 		cmd.Stdin = strings.NewReader(input)
 		return cmd.fields()
 	}
 	if o.scratch == "" {
 		var err error
 		if o.scratch, err = os.MkdirTemp("", "ciresk-checkout"); err != nil {
+			return nil, err
+		}
+		if err := os.MkdirAll(filepath.Join(o.scratch, "tree", o.checkout.path), 0o700); err != nil {
 			return nil, err
 		}
 		if _, err := run("", "read-tree", o.name(o.checkout.commit)); err != nil {
@@ -181,15 +184,10 @@ func (o *objects) read(files []File, visit FileVisitor) error {
 	if err != nil || len(converted) == 0 {
 		return err
 	}
-	out, err := os.MkdirTemp("", "ciresk-checkout")
-	if err != nil {
+	if _, err := o.withIndex(converted, "checkout-index", "--stdin", "-z"); err != nil {
 		return err
 	}
-	prefix := filepath.ToSlash(filepath.Join(out, o.checkout.path)) + "/"
-	if _, err = o.withIndex(converted, "checkout-index", "--prefix="+prefix, "--stdin", "-z"); err == nil {
-		err = readDisk(o.ctx, out, converted, visit)
-	}
-	return errors.Join(err, os.RemoveAll(out))
+	return readDisk(o.ctx, filepath.Join(o.scratch, "tree"), converted, visit)
 }
 
 // readObjects visits files of a commit's snapshot.
