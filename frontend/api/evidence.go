@@ -175,6 +175,8 @@ type File struct {
 // Misses explain, for each task that ran, why the cache did not answer.
 type Misses struct {
 	Tasks []Miss `json:"tasks"`
+	// Total counts the tasks that ran, of which Tasks holds the first 50.
+	Total int `json:"total"`
 }
 
 // A Miss gives a reason, and the parts of the key that changed since a result was last recorded.

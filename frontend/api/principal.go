@@ -27,6 +27,7 @@ const (
 	ScopeExecute      Scope = "execute"
 	ScopeWorker       Scope = "worker"
 	ScopeAdmin        Scope = "admin"    // the organization's keys, secrets and results
+	ScopeMetrics      Scope = "metrics"  // the whole cell's counters
 	ScopeOperator     Scope = "operator" // the whole cell: every organization, the store, backups
 )
 

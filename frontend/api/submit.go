@@ -67,6 +67,8 @@ type Diff struct {
 // A JobRequest names a job.
 type JobRequest struct {
 	JobID string `json:"job_id"`
+	// Passive waits for a speculative job without claiming it.
+	Passive bool `json:"passive,omitempty"`
 }
 
 // A SummaryRequest asks how a job stands.

@@ -18,7 +18,7 @@ func DefaultScopes() []api.Scope {
 
 // AllScopes lists every scope, weakest first.
 func AllScopes() []api.Scope {
-	return append(DefaultScopes(), api.ScopeWorker, api.ScopeAdmin, api.ScopeOperator)
+	return append(DefaultScopes(), api.ScopeWorker, api.ScopeAdmin, api.ScopeMetrics, api.ScopeOperator)
 }
 
 // JoinScopes spells out a list of scopes.
