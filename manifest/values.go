@@ -147,18 +147,22 @@ func (p *parser) cpu(n *yaml.Node) float64 {
 	return cpus
 }
 
-// memory reads every unit as a power of 1024, as container tools do.
-func (p *parser) memory(n *yaml.Node) int64 {
-	text := p.text(n)
+// ParseSize reads a size of 1 MiB or more. Every unit is a power of 1024, as container tools have it.
+func ParseSize(text string) (bytes int64, ok bool) {
 	number := strings.TrimRightFunc(text, unicode.IsLetter)
 	unit := strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(text[len(number):]), "b"), "i")
 	power := slices.Index([]string{"", "k", "m", "g", "t"}, unit)
 	amount, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
 	size := math.Ldexp(amount, 10*power)
-	if err != nil || power < 0 || size < 1<<20 || size > 1<<50 {
-		p.fail(n, "memory is %q; use at least 1MiB, with its unit, such as 512MiB or 4GiB", text)
+	return int64(size), err == nil && power >= 0 && size >= 1<<20 && size <= 1<<50
+}
+
+func (p *parser) memory(n *yaml.Node) int64 {
+	size, ok := ParseSize(p.text(n))
+	if !ok {
+		p.fail(n, "memory is %q; use at least 1MiB, with its unit, such as 512MiB or 4GiB", p.text(n))
 	}
-	return int64(size)
+	return size
 }
 
 func (p *parser) version(n *yaml.Node) {

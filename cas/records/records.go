@@ -110,12 +110,9 @@ func (db *DB) Ensure(buckets ...[]byte) error {
 // View runs read on a consistent snapshot.
 func (db *DB) View(read func(*bolt.Tx) error) error { return db.bolt.View(read) }
 
-// Backup writes a consistent copy of the file while writers go on.
-func (db *DB) Backup(w io.Writer) error {
-	return db.bolt.View(func(tx *bolt.Tx) error {
-		_, err := tx.WriteTo(w)
-		return err
-	})
+// Backup passes save a consistent copy of the file, while writers go on.
+func (db *DB) Backup(save func(size int64, content io.WriterTo) error) error {
+	return db.bolt.View(func(tx *bolt.Tx) error { return save(tx.Size(), tx) })
 }
 
 // Update applies a write atomically. When another write of its group fails,

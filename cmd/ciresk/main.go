@@ -10,6 +10,7 @@ import (
 
 	urfave "github.com/urfave/cli/v2"
 
+	"github.com/ciresk/ciresk/cmd/internal/cell"
 	"github.com/ciresk/ciresk/frontend/cli"
 	"github.com/ciresk/ciresk/worker/sandbox"
 )
@@ -28,7 +29,7 @@ func main() {
 		Stderr:       os.Stderr,
 		Getenv:       os.Getenv,
 		Commands:     []*urfave.Command{},
-		CellCommands: []*urfave.Command{},
+		CellCommands: []*urfave.Command{cell.Command()},
 	}.Run(ctx, os.Args[1:]))
 }
 

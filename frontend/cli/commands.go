@@ -42,6 +42,8 @@ func (p Program) root() *urfave.Command {
 			cellStartCommand(),
 			cellStopCommand(),
 			cellStatusCommand(),
+			cellBackupCommand(),
+			cellRestoreCommand(),
 		),
 	}
 	commands := append([]*urfave.Command{ci, cell}, p.Commands...)

@@ -98,7 +98,7 @@ func (c *Claimed) AdminToken() (string, error) {
 		return token, err
 	}
 	token = "ciresk_" + rand.Text() + rand.Text()
-	return token, home.WriteFile(filepath.Join(c.dir, tokenFile), []byte(token+"\n"))
+	return token, home.WriteFile(filepath.Join(c.dir, TokenFile), []byte(token+"\n"))
 }
 
 // Ready publishes where the cell listens, and wakes the command that started it.

@@ -27,7 +27,7 @@ const (
 	startLock   = "start.lock"   // held by the command that starts or stops the cell
 	stateFile   = "state.json"   // outlives a crash, but not an orderly stop
 	portsFile   = "ports.json"
-	tokenFile   = "token"
+	TokenFile   = "token"
 	logFile     = "cell.log"
 )
 
@@ -78,7 +78,7 @@ func Status(dir string) (State, error) {
 
 // Token returns the administrator's token of the cell in dir.
 func Token(dir string) (string, error) {
-	data, err := os.ReadFile(filepath.Join(dir, tokenFile))
+	data, err := os.ReadFile(filepath.Join(dir, TokenFile))
 	return strings.TrimSpace(string(data)), err
 }
 

@@ -1,0 +1,50 @@
+package cell
+
+import (
+	"fmt"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/reflection"
+
+	"github.com/ciresk/ciresk/execution"
+	"github.com/ciresk/ciresk/execution/lease"
+	"github.com/ciresk/ciresk/frontend/api"
+)
+
+func (c *cell) startGRPC() error {
+	options := []grpc.ServerOption{grpc.ChainUnaryInterceptor(c.keys.Unary), grpc.ChainStreamInterceptor(c.keys.Stream)}
+	secure, err := c.tlsConfig()
+	if err != nil {
+		return err
+	}
+	if secure != nil {
+		options = append(options, grpc.Creds(credentials.NewTLS(secure)))
+	}
+	c.grpc = grpc.NewServer(options...)
+	executions := execution.Register(c.grpc, c.storage, c.executor, execution.ServiceOptions{Egress: c.egress, Log: c.log})
+	healthy := health.NewServer()
+	grpc_health_v1.RegisterHealthServer(c.grpc, healthy)
+	reflection.Register(c.grpc)
+
+	go func() { c.failed <- fmt.Errorf("serve gRPC: %w", c.grpc.Serve(c.grpcListener)) }()
+	c.onClose(always(func() {
+		healthy.Shutdown()
+		executions.Close()
+		defer time.AfterFunc(shutdownGrace, c.grpc.Stop).Stop()
+		c.grpc.GracefulStop()
+	}))
+	return nil
+}
+
+// egress gives a plain REAPI action that asks for a network what a task would get.
+func (c *cell) egress(org string, untrusted bool, network string) (*lease.Egress, error) {
+	tier := api.Trusted
+	if untrusted {
+		tier = api.Untrusted
+	}
+	return c.config.policy(org).Egress(tier, network), nil
+}
