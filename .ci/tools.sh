@@ -1,0 +1,43 @@
+# Installs what .ci/run needs, once, and puts it on PATH. Source it from bash.
+# It needs Go, git and micromamba; system packages also need root on Debian or Ubuntu.
+
+tools=${CIRESK_CI_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/ciresk-ci-tools}
+mkdir -p "$tools"
+
+# once NAME COMMAND... runs the command with $dir set to a new folder, unless it has passed before.
+once() {
+  dir=$tools/$1
+  shift
+  [ -e "$dir/.installed" ] && return
+  rm -rf "$dir"
+  "$@"
+  touch "$dir/.installed"
+}
+conda() { micromamba create --quiet --yes --prefix "$dir" --override-channels --channel conda-forge "$@"; }
+go_tool() { GOBIN=$dir/bin go install "$1"; }
+npm_packages() { mkdir -p "$dir" && PATH=$tools/node-26/bin:$PATH npm install --silent --prefix "$dir" "$@"; }
+
+command -v micromamba >/dev/null || {
+  echo ".ci/run installs its tools with micromamba; install that first" >&2
+  exit 1
+}
+
+missing=()
+for pair in chromium:chromium ip:iproute2 gcc:gcc; do
+  command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
+done
+if [ ${#missing[@]} -gt 0 ]; then
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+fi
+
+once golangci-lint-2.12.2 conda golangci-lint=2.12.2
+PATH=$PATH:$dir/bin
+once buildifier-8.5.1 conda buildifier=8.5.1
+PATH=$PATH:$dir/bin
+once gazelle-0.51.3 go_tool github.com/bazelbuild/bazel-gazelle/cmd/gazelle@v0.51.3
+PATH=$PATH:$dir/bin
+if ! command -v cargo >/dev/null; then
+  once rust conda rust
+  PATH=$PATH:$dir/bin
+fi
