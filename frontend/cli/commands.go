@@ -33,6 +33,7 @@ func (p Program) root() *urfave.Command {
 			dropCommand(),
 			budgetCommand(),
 			doctorCommand(),
+			mcpCommand(),
 		},
 	}
 	cell := &urfave.Command{
@@ -54,6 +55,10 @@ func (p Program) root() *urfave.Command {
   ciresk ci init     write a manifest for this repository
   ciresk ci check    run its checks on the files as they are now`,
 		Subcommands: append(commands,
+			loginCommand(),
+			logoutCommand(),
+			keyCommand(),
+			secretCommand(),
 			credentialHelperCommand(),
 			completionCommand(),
 			completeCommand(),

@@ -80,7 +80,7 @@ type requestKey struct{}
 func withinRequest(ctx context.Context) (_ context.Context, release func()) {
 	request, ok := ctx.Value(requestKey{}).(context.Context)
 	if !ok {
-		return ctx, func() {}
+		return context.WithCancel(ctx)
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	unhook := context.AfterFunc(request, func() { cancel(context.Cause(request)) })

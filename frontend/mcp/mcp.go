@@ -58,7 +58,7 @@ type WorkingTree interface {
 // Options configure a server.
 type Options struct {
 	Version string
-	// Open is called for each call of a tool.
+	// Open is called for each call of a tool, with a context that ends when the call does.
 	Open func(context.Context) (Cell, error)
 	// Tree is nil in a cell.
 	Tree WorkingTree
