@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	repb "github.com/bazelbuild/remote-apis/build/bazel/remote/execution/v2"
@@ -71,29 +72,31 @@ func (o Options) TimeoutOf(action *repb.Action) (time.Duration, error) {
 
 // HoldOutputs checks that the store has every blob that a result names, and keeps them there until release.
 func HoldOutputs(ctx context.Context, storage cas.Storage, org string, result *repb.ActionResult) (release func(), err error) {
-	named := []*repb.Digest{result.GetStdoutDigest(), result.GetStderrDigest()}
+	digests, err := outputBlobs(ctx, storage.Blobs(org), result)
+	if err != nil {
+		return nil, err
+	}
+	return storage.Hold(ctx, org, cas.Holding{Blobs: digests})
+}
+
+func outputBlobs(ctx context.Context, blobs cas.Blobs, result *repb.ActionResult) ([]cas.Digest, error) {
 	report := lease.ReportOf(result)
-	named = append(named, report.GetChanges())
-	for _, files := range [][]*repb.OutputFile{result.GetOutputFiles(), report.GetCollected()} {
-		for _, f := range files {
-			named = append(named, f.GetDigest())
+	files := slices.Concat(result.GetOutputFiles(), report.GetCollected())
+	if report.GetChanges() != nil {
+		var changes lease.Changes
+		d, err := cas.FromProto(report.GetChanges())
+		if err == nil {
+			err = cas.Unmarshal(ctx, blobs, d, &changes)
 		}
-	}
-	for _, dir := range result.GetOutputDirectories() {
-		named = append(named, dir.GetTreeDigest())
-	}
-	var h cas.Holding
-	for _, p := range named {
-		if p == nil {
-			continue
-		}
-		d, err := cas.FromProto(p)
 		if err != nil {
 			return nil, err
 		}
-		h.Blobs = append(h.Blobs, d)
+		files = append(append(files, changes.GetFiles()...), &repb.OutputFile{Digest: report.GetChanges()})
 	}
-	return storage.Hold(ctx, org, h)
+	return cas.ResultBlobs(ctx, blobs, &repb.ActionResult{
+		OutputFiles: files, OutputDirectories: result.GetOutputDirectories(),
+		StdoutDigest: result.GetStdoutDigest(), StderrDigest: result.GetStderrDigest(),
+	})
 }
 
 func statusOf(err error) *status.Status {
