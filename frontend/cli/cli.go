@@ -59,7 +59,7 @@ func (c *call) dispatch(line commandLine) error {
 	cmd.HideHelp, cmd.Subcommands = true, nil
 	cmd.OnUsageError = line.usageHandler()
 	app := &urfave.App{
-		Name: "ciresk", HideHelp: true, Commands: []*urfave.Command{cmd},
+		Name: "ciresk", Version: c.Version, HideVersion: true, HideHelp: true, Commands: []*urfave.Command{cmd},
 		Reader: c.Stdin, Writer: c.Stdout, ErrWriter: c.Stderr,
 		ExitErrHandler: func(*urfave.Context, error) {},
 	}

@@ -37,7 +37,7 @@ func (c *Client) SubmitWith(ctx context.Context, req api.SubmitRequest, blobs []
 
 // Wait returns when the job or ctx ends. OnChange may be nil.
 func (c *Client) Wait(ctx context.Context, req api.JobRequest, onChange func(api.Summary)) (api.Reply[api.Summary], error) {
-	k, err := newCall(route.Wait, route.WaitRequest{JobID: req.JobID})
+	k, err := newCall(route.Wait, route.WaitRequest{JobRequest: req})
 	if err != nil {
 		return api.Reply[api.Summary]{}, err
 	}

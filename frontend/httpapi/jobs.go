@@ -95,7 +95,7 @@ func (s *Server) submit(x *exchange, req route.Submission) error {
 	if onChange != nil {
 		onChange(first.Data)
 	}
-	last, err := s.Jobs.Wait(x.ctx, api.JobRequest{JobID: first.Data.ID}, onChange)
+	last, err := s.Jobs.Wait(x.ctx, api.JobRequest{JobID: first.Data.ID, Passive: req.Speculative}, onChange)
 	last.Data.Deduplicated = first.Data.Deduplicated
 	return respond(x, last, err)
 }
@@ -124,7 +124,7 @@ func (s *Server) wait(x *exchange, req route.WaitRequest) error {
 		ctx, cancel = context.WithTimeout(ctx, time.Duration(req.TimeoutS)*time.Second)
 		defer cancel()
 	}
-	reply, err := s.Jobs.Wait(ctx, api.JobRequest{JobID: req.JobID}, x.progress(func(*api.Summary) {}))
+	reply, err := s.Jobs.Wait(ctx, req.JobRequest, x.progress(func(*api.Summary) {}))
 	if err != nil && ctx.Err() != nil && x.ctx.Err() == nil {
 		reply, err = s.Jobs.Summary(x.ctx, api.SummaryRequest{JobID: req.JobID})
 	}

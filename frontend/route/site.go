@@ -36,7 +36,7 @@ func (s Site) Rebound(r *http.Request) bool {
 }
 
 // ReboundAdvice answers a request that is [Site.Rebound].
-const ReboundAdvice = "this cell is not served under that host name; use its loopback address, or set public_url in its config"
+const ReboundAdvice = "this cell is not served under that host name; use its loopback address, or set url in its settings"
 
 // IsLoopback reports whether a host name, without a port, can only mean this machine.
 func IsLoopback(host string) bool {

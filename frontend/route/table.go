@@ -24,8 +24,8 @@ type Submission struct {
 
 // A WaitRequest waits until a job ends or, if TimeoutS is set, for that many seconds at most.
 type WaitRequest struct {
-	JobID    string `json:"job_id"`
-	TimeoutS int    `json:"timeout_s,omitempty"`
+	api.JobRequest
+	TimeoutS int `json:"timeout_s,omitempty"`
 }
 
 // A BlobRange is a blob from Offset on.

@@ -39,7 +39,7 @@ const (
 type Options struct {
 	Auth *auth.Store
 	Site route.Site
-	// Provider is nil where people sign in with a key.
+	// Provider has passed its Check. It is nil where people sign in with a key.
 	Provider *Provider
 	Log      *slog.Logger
 }
@@ -62,9 +62,6 @@ func New(mux *http.ServeMux, opts Options) (*Sessions, error) {
 		}
 	}
 	if opts.Provider != nil {
-		if err := opts.Provider.Check(); err != nil {
-			return nil, err
-		}
 		mux.Handle("POST "+SignInPath, s.Protect(http.HandlerFunc(s.startProvider)))
 		mux.Handle("GET "+CallbackPath, s.Protect(http.HandlerFunc(s.finishProvider)))
 	} else {

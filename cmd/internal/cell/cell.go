@@ -20,6 +20,7 @@ import (
 	"github.com/ciresk/ciresk/frontend/jobs"
 	"github.com/ciresk/ciresk/frontend/localcell"
 	"github.com/ciresk/ciresk/frontend/metrics"
+	"github.com/ciresk/ciresk/frontend/session"
 )
 
 // The parts of a data directory.
@@ -35,9 +36,10 @@ const (
 
 // A cell is its parts, each set by one step of [cell.serve].
 type cell struct {
-	config *config
-	data   string
-	log    *slog.Logger
+	config  *config
+	data    string
+	version string
+	log     *slog.Logger
 
 	claim                      *localcell.Claimed
 	httpListener, grpcListener net.Listener
@@ -54,6 +56,7 @@ type cell struct {
 	metrics   *metrics.Metrics
 	mux       *http.ServeMux
 	api       *httpapi.Server
+	sessions  *session.Sessions
 	grpc      *grpc.Server
 
 	closers []func() error

@@ -45,7 +45,7 @@ func Command() *cli.Command {
 			}
 			settings.HTTP, settings.GRPC = cmp.Or(c.String("http"), settings.HTTP), cmp.Or(c.String("grpc"), settings.GRPC)
 			log := slog.New(slog.NewJSONHandler(c.App.ErrWriter, &slog.HandlerOptions{Level: settings.LogLevel}))
-			return (&cell{config: settings, data: data, log: log}).serve(c.Context)
+			return (&cell{config: settings, data: data, version: c.App.Version, log: log}).serve(c.Context)
 		},
 	}
 }

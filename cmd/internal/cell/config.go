@@ -20,6 +20,7 @@ import (
 	"github.com/ciresk/ciresk/frontend/auth"
 	"github.com/ciresk/ciresk/frontend/jobs"
 	"github.com/ciresk/ciresk/frontend/policy"
+	"github.com/ciresk/ciresk/frontend/session"
 	"github.com/ciresk/ciresk/manifest"
 )
 
@@ -41,6 +42,8 @@ type config struct {
 	AllowCleartext    bool       `yaml:"allow_cleartext"`
 	RequestsPerSecond int        `yaml:"requests_per_second"`
 	LogLevel          slog.Level `yaml:"log_level"`
+
+	OIDC *session.Provider `yaml:"oidc"`
 
 	Storage struct {
 		MaxSize size `yaml:"max_size"`
@@ -176,6 +179,12 @@ func (c *config) check() error {
 		return errors.New("worker.slots, worker.max_workspaces and requests_per_second cannot be negative")
 	}
 	c.URL = strings.TrimSuffix(c.URL, "/")
+	if c.OIDC != nil {
+		c.OIDC.ClientSecretFile = c.path(c.OIDC.ClientSecretFile)
+		if err := c.OIDC.Check(); err != nil {
+			return err
+		}
+	}
 	if err := c.Defaults.Check(); err != nil {
 		return fmt.Errorf("defaults: %w", err)
 	}

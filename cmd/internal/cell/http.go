@@ -19,6 +19,9 @@ func (c *cell) startHTTP() error {
 	c.mux = http.NewServeMux()
 	c.api = httpapi.New(c.mux, httpapi.Options{Jobs: c.jobs, Auth: c.keys, Storage: c.storage, Log: c.log, Observe: c.metrics.Request})
 	c.mountOperations()
+	if err := c.mountAccess(); err != nil {
+		return err
+	}
 
 	secure, err := c.tlsConfig()
 	if err != nil {
