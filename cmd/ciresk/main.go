@@ -28,6 +28,8 @@ func main() {
 		Stdout:       os.Stdout,
 		Stderr:       os.Stderr,
 		Getenv:       os.Getenv,
+		ProbeSandbox: sandbox.Probe,
+		ProbeCaps:    sandbox.ProbeCaps,
 		Commands:     []*urfave.Command{},
 		CellCommands: []*urfave.Command{cell.Command()},
 	}.Run(ctx, os.Args[1:]))

@@ -26,8 +26,9 @@ type Program struct {
 	// Commands and CellCommands join `ciresk` and `ciresk cell`. They are the
 	// ones that need more than the frontend.
 	Commands, CellCommands []*urfave.Command
-	// ProbeSandbox says why tasks cannot be isolated on this machine, or returns nil.
-	ProbeSandbox func() error
+	// ProbeSandbox and ProbeCaps say why this machine cannot isolate tasks, or
+	// cap what they use, and return nil if it can.
+	ProbeSandbox, ProbeCaps func() error
 }
 
 // Run executes args, which follow the program's name, and returns the exit code.

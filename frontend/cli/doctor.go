@@ -157,12 +157,18 @@ func (d *diagnosis) examineWorkers(c *call, cell *client.Client) {
 	}
 	d.add("workers", healthy, "%s with %s; %d running, %d queued",
 		render.Count(len(fleet.Data.Workers), "worker"), render.Count(slots, "slot"), fleet.Data.Running, fleet.Data.Queued)
+	_, _, local := localState()
 	if len(exposed) == 0 {
 		d.add("isolation", healthy, "tasks run in a sandbox")
+		if local {
+			if err := c.ProbeCaps(); err != nil {
+				d.add("caps", warning, "%v", err)
+			}
+		}
 		return
 	}
 	why := "ask the cell's operator to allow user namespaces there"
-	if _, _, local := localState(); local && c.ProbeSandbox != nil {
+	if local {
 		why = "a sandbox works here now; run `ciresk cell stop`, and the next cell uses it"
 		if err := c.ProbeSandbox(); err != nil {
 			why = err.Error()

@@ -12,6 +12,7 @@ import (
 	"github.com/ciresk/ciresk/frontend/api"
 	"github.com/ciresk/ciresk/frontend/client"
 	"github.com/ciresk/ciresk/frontend/render"
+	"github.com/ciresk/ciresk/frontend/report"
 )
 
 // bulkPage is the size of page to ask for when all of them are wanted.
@@ -64,7 +65,8 @@ func testsCommand() *urfave.Command {
   ciresk ci tests last
   ciresk ci tests last --limit 1
   ciresk ci tests last --junit > report.xml`,
-		Flags:  append(pageFlags(), taskFlag()),
+		Flags: append(pageFlags(), taskFlag(),
+			&urfave.BoolFlag{Name: "junit", Usage: "print every test as JUnit XML"}),
 		Action: action(runTests),
 	}
 }
@@ -73,12 +75,29 @@ func runTests(c *call) error {
 	req, cell, err := c.page(25)
 	if err != nil {
 		return err
+	} else if c.flags.Bool("junit") {
+		return exportJUnit(c, cell, req)
 	}
 	reply, err := cell.Tests(c.ctx, req)
 	if err != nil {
 		return err
 	}
 	return respond(c, reply, func(w io.Writer) { render.Tests(w, reply.Data, c.out.style) })
+}
+
+func exportJUnit(c *call, cell *client.Client, req api.PageRequest) error {
+	tests, budget, err := allPages(c.ctx, req, cell.Tests, func(p api.TestPage) ([]api.Test, string) { return p.Tests, p.NextCursor })
+	if err != nil {
+		return err
+	}
+	var xml strings.Builder
+	if err := report.WriteJUnit(&xml, tests); err != nil {
+		return err
+	}
+	type export struct {
+		JUnit string `json:"junit"`
+	}
+	return respond(c, api.Reply[export]{Data: export{xml.String()}, Budget: budget}, func(w io.Writer) { fmt.Fprint(w, xml.String()) })
 }
 
 func warningsCommand() *urfave.Command {

@@ -11,10 +11,11 @@ import (
 // progress is what standard error shows between the command and its answer:
 // the job's id as soon as there is one, and on a terminal a live picture.
 type progress struct {
-	call  *call
-	w     io.Writer
-	live  *render.Live
-	jobID string
+	call      *call
+	w         io.Writer
+	live      *render.Live
+	jobID     string
+	announced bool
 }
 
 // newProgress starts with the job's id if that is known already.
@@ -41,7 +42,8 @@ func (p *progress) upload(done, total int64) {
 }
 
 func (p *progress) change(s api.Summary) {
-	if p.jobID == "" {
+	if !p.announced {
+		p.announced = true
 		p.follow(s.ID)
 		fmt.Fprintln(p.w, "job", render.Line(s.ID))
 	}

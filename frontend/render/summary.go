@@ -21,7 +21,7 @@ func Summary(w io.Writer, s api.Summary, st Style) {
 	head := st.headLines(s)
 	foot := st.noteLines(s)
 	room := st.lines() - len(head) - len(foot)
-	tasks := st.taskLines(s.Tasks, s.TasksTotal, max(2, room/6))
+	tasks := append(targetLines(s), st.taskLines(s.Tasks, s.TasksTotal, max(2, room/6))...)
 	room -= len(tasks)
 
 	tail := block(s.Tail)
@@ -63,10 +63,14 @@ func (st Style) headLines(s api.Summary) []string {
 	if s.Stopped != nil {
 		lines = append(lines, st.paint(red, "stopped:")+" "+Line(s.Stopped.Message))
 	}
-	if len(s.Targets) > 0 || s.TargetsNote != "" {
-		lines = append(lines, "targets: "+join("; ", Line(strings.Join(s.Targets, " ")), Line(s.TargetsNote)))
-	}
 	return lines
+}
+
+func targetLines(s api.Summary) []string {
+	if len(s.Targets) == 0 && s.TargetsNote == "" {
+		return nil
+	}
+	return []string{"targets: " + join("; ", Line(strings.Join(s.Targets, " ")), Line(s.TargetsNote))}
 }
 
 func (st Style) noteLines(s api.Summary) []string {
