@@ -5,15 +5,10 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
-	"crypto/tls"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
-	"strings"
-	"time"
 
 	"github.com/ciresk/ciresk/frontend/api"
 	"github.com/ciresk/ciresk/frontend/route"
@@ -54,8 +49,8 @@ type call struct {
 	once bool
 
 	attempts int
-	// reported is set once the cell has reported progress, and progressed if it did in this attempt.
-	reported, progressed bool
+	// reported is set once the cell has reported progress.
+	reported bool
 }
 
 func newCall[Req, Ans any](r route.Route[Req, Ans], req Req) (*call, error) {
@@ -80,6 +75,9 @@ func encode(req any) ([]byte, error) {
 	if err != nil {
 		return nil, api.Errorf(api.CodeUsage, "encode the request: %v", err)
 	}
+	if len(data) > route.MaxJSONBytes {
+		return nil, route.TooLarge()
+	}
 	return data, nil
 }
 
@@ -96,7 +94,7 @@ func answer[Ans any](ctx context.Context, c *Client, k *call, onEvent func(line 
 				return &lostError{err}
 			case len(line) == 1:
 			case bytes.HasPrefix(line, []byte(`{"event":`)):
-				k.reported, k.progressed = true, true
+				k.reported = true
 				if onEvent == nil {
 					continue
 				}
@@ -140,127 +138,6 @@ func (e strangerError) Unwrap() error { return e.error }
 
 func (c *Client) notACell(what string) error {
 	return strangerError{api.Errorf(api.CodeUnavailable, "%s answered with %s; check that CIRESK_CI_URL names a Ciresk cell", c.URL(), what)}
-}
-
-// A lostError is a failure of the connection, as opposed to an answer.
-type lostError struct{ cause error }
-
-func (e *lostError) Error() string { return "the connection was lost: " + e.cause.Error() }
-
-// unconnected reports whether nothing of the request left this machine.
-func (e *lostError) unconnected() bool {
-	op, ok := errors.AsType[*net.OpError](e.cause)
-	return ok && (op.Op == "dial" || op.Op == "proxyconnect")
-}
-
-const (
-	firstPause   = 10 * time.Millisecond
-	longestPause = time.Second
-	// briefPatience is for a cell that is up and says that it cannot serve.
-	briefPatience = 3 * time.Second
-)
-
-// persist sends k until read accepts a response, or trying again is pointless.
-// Read owns the body, and returns a [*lostError] to have the call resent.
-func (c *Client) persist(ctx context.Context, k *call, read func(io.ReadCloser) error) error {
-	var refreshed, revived bool
-	var firstRefusal time.Time
-	for pause := firstPause; ; pause = min(2*pause, longestPause) {
-		k.attempts, k.progressed = k.attempts+1, false
-		token := c.Token()
-		body, err := c.send(ctx, k, token)
-		if err == nil {
-			if err = read(body); err == nil {
-				return nil
-			}
-		}
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-
-		lost, isLost := errors.AsType[*lostError](err)
-		_, isStranger := errors.AsType[strangerError](err)
-		switch code := api.AsError(err).Code; {
-		case isLost:
-			if k.once && !lost.unconnected() {
-				return api.Errorf(api.CodeUnavailable, "lost the connection to the cell at %s during %s: %v; try again", c.URL(), k.route.Name, lost.cause)
-			}
-			canRevive := c.Revive != nil && lost.unconnected()
-			if !c.heardLately() && (!canRevive || revived) {
-				return c.unreachable(lost.cause)
-			}
-			if canRevive {
-				revived = true
-				if err := c.revive(ctx); err != nil {
-					return err
-				}
-			}
-		case code == api.CodeUnauthenticated && c.Refresh != nil && !refreshed:
-			refreshed = true
-			if err := c.refresh(ctx, token); err != nil {
-				return err
-			}
-		case (code == api.CodeUnavailable || code == api.CodeRateLimited) && !k.once && !isStranger:
-			if firstRefusal.IsZero() || k.progressed {
-				firstRefusal = time.Now()
-			}
-			if time.Since(firstRefusal) > min(briefPatience, c.Patience) {
-				return err
-			}
-		default:
-			return err
-		}
-
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
-
-func (c *Client) hear() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.heard = time.Now()
-}
-
-func (c *Client) heardLately() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return time.Since(c.heard) < c.Patience
-}
-
-func (c *Client) revive(ctx context.Context) error {
-	url, err := c.Revive(ctx)
-	if err != nil {
-		return err
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.url = strings.TrimRight(url, "/")
-	return nil
-}
-
-func (c *Client) refresh(ctx context.Context, refused string) error {
-	token, err := c.Refresh(ctx, refused)
-	if err != nil {
-		return err
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.token = token
-	return nil
-}
-
-func (c *Client) unreachable(cause error) error {
-	fix := "check that it is running and that CIRESK_CI_URL is right; with that unset and after `ciresk logout`, a local cell is used"
-	if _, ok := errors.AsType[*tls.CertificateVerificationError](cause); ok {
-		fix = "install its certificate authority, or name that in SSL_CERT_FILE"
-	} else if c.Revive != nil {
-		fix = "run `ciresk ci doctor`"
-	}
-	return api.Errorf(api.CodeUnavailable, "cannot reach the cell at %s: %v; %s", c.URL(), cause, fix)
 }
 
 // refusal turns a response that is not a success into an error.

@@ -36,7 +36,7 @@ type Client struct {
 	Revive func(ctx context.Context) (url string, err error)
 	// Refresh, if set, is called once when the cell refuses the token, and returns a new one.
 	Refresh func(ctx context.Context, refused string) (token string, err error)
-	// Patience bounds the time that a call spends reconnecting after the cell was last heard.
+	// Patience bounds the time that a call spends reconnecting to a cell that was there a moment ago.
 	Patience time.Duration
 	// Transport carries the requests. Its TLS settings may be changed.
 	Transport *http.Transport

@@ -52,8 +52,7 @@ func (c *Client) send(ctx context.Context, k *call, token string) (io.ReadCloser
 		return nil, &lostError{x.explain(err)}
 	}
 	x.body, x.closers = response.Body, append(x.closers, response.Body)
-	// A proxy that speaks for a dead cell must not keep a call patient for ever.
-	x.fromCell = response.Header.Get(route.RequestIDHeader) != "" && response.StatusCode < http.StatusBadGateway
+	x.fromCell = response.Header.Get(route.RequestIDHeader) != ""
 	if response.Header.Get("Content-Encoding") == route.Zstd {
 		plain, err := route.Decompress(response.Body)
 		if err != nil {

@@ -75,7 +75,7 @@ func (x *exchange) decode(req any) error {
 		}
 	}
 	if max(size, int64(len(data))) > route.MaxJSONBytes {
-		return api.Errorf(api.CodeLimitExceeded, "the request is over the limit of %d MiB of JSON; send less at a time", route.MaxJSONBytes>>20)
+		return route.TooLarge()
 	}
 	if len(data) == 0 {
 		return nil

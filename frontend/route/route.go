@@ -37,10 +37,15 @@ const RequestIDHeader = "X-Request-Id"
 
 // Limits of one request, after decompression.
 const (
-	// MaxJSONBytes leaves room for the diff of a very large tree.
-	MaxJSONBytes = 64 << 20
+	// MaxJSONBytes leaves room for the longest list of changed paths or of digests.
+	MaxJSONBytes = 16 << 20
 	MaxDigests   = 1 << 16
 )
+
+// TooLarge refuses a request that is over [MaxJSONBytes].
+func TooLarge() error {
+	return api.Errorf(api.CodeLimitExceeded, "the request is over the limit of %d MiB of JSON; send less at a time", MaxJSONBytes>>20)
+}
 
 // Info describes a route, whatever its types.
 type Info struct {

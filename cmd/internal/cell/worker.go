@@ -54,5 +54,8 @@ func (c *cell) privatePaths() []string {
 	if key := c.config.TLS.Key; key != "" {
 		paths = append(paths, c.config.path(key))
 	}
+	if oidc := c.config.OIDC; oidc != nil && oidc.ClientSecretFile != "" {
+		paths = append(paths, oidc.ClientSecretFile)
+	}
 	return paths
 }
