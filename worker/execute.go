@@ -171,7 +171,7 @@ func (r *run) enclosure() (*enclosure, error) {
 	spec := sandbox.Spec{
 		Tree: r.space.TreeDir(), Home: r.space.HomeDir(), Tmp: r.space.TmpDir(), Root: lease.Root, RootFS: r.pinned.RootFS,
 		Mounts: slices.Concat(r.host.Mounts, r.pinned.Mounts), Hide: append([]string{r.config.Dir}, r.config.Private...),
-		NoNesting: r.conditions.GetUntrusted(), Limits: r.limits,
+		Hardened: r.conditions.GetUntrusted(), Limits: r.limits,
 	}
 	if home, err := os.UserHomeDir(); err == nil {
 		spec.Hide = append(spec.Hide, home)

@@ -16,7 +16,7 @@ func confine(s setup, cgroups []int) error {
 	if err := os.WriteFile("/proc/self/oom_score_adj", []byte("500"), 0); err != nil && !errors.Is(err, os.ErrPermission) {
 		return err
 	}
-	if s.Spec.NoNesting {
+	if s.Spec.Hardened {
 		if err := os.WriteFile("/proc/sys/user/max_user_namespaces", []byte("0"), 0); err != nil {
 			return err
 		}
@@ -34,7 +34,7 @@ func confine(s setup, cgroups []int) error {
 			return fmt.Errorf("join a cgroup: %w", err)
 		}
 	}
-	return nil
+	return filter(s.Spec.Hardened)
 }
 
 // dropPrivileges keeps the thread's own capabilities, which stop a command of

@@ -212,7 +212,13 @@ func (b *rootBuilder) create(path string, makeIt func() error) error {
 			return err
 		}
 	}
-	if err := makeIt(); !errors.Is(err, unix.EROFS) {
+	replace := func() error {
+		if err := unix.Unlink(path); err != nil && !errors.Is(err, unix.ENOENT) { // a link to nothing
+			return err
+		}
+		return makeIt()
+	}
+	if err := replace(); !errors.Is(err, unix.EROFS) {
 		return err
 	}
 	var entries rootBuilder
@@ -224,23 +230,24 @@ func (b *rootBuilder) create(path string, makeIt func() error) error {
 			return err
 		}
 	}
-	return makeIt()
+	return replace()
 }
 
 // writeIdentity gives the command's user and host a name, which git, ssh and
 // many tests ask for. The host's own users and addresses stay out of sight.
 func (b *rootBuilder) writeIdentity() error {
-	const draft = "/.draft"
 	for path, content := range map[string]string{
 		"/etc/passwd": fmt.Sprintf("root:x:0:0:root:/root:/bin/sh\n%s:x:%d:%[2]d:%[1]s:%[3]s:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n", User, ID, Home),
 		"/etc/group":  fmt.Sprintf("root:x:0:\n%s:x:%d:\nnogroup:x:65534:\n", User, ID),
 		"/etc/hosts":  "127.0.0.1 localhost " + hostname + "\n::1 localhost\n",
 	} {
+		// It stays, since a nested sandbox could not mount over a file that has no name.
+		draft := "/dev/." + filepath.Base(path)
 		var file rootBuilder
 		if err := errors.Join(os.WriteFile(draft, []byte(content), 0o644), file.take(draft, path, readOnly)); err != nil {
 			return err
 		}
-		if err := errors.Join(b.place(file.grafts[0]), os.Remove(draft)); err != nil {
+		if err := b.place(file.grafts[0]); err != nil {
 			return fmt.Errorf("mount %s: %w", path, err)
 		}
 	}

@@ -45,9 +45,9 @@ type Spec struct {
 	Hide []string
 	// Ports are listened on at the sandbox's 127.0.0.1; see [Box.Listeners].
 	Ports []int
-	// NoNesting takes away user namespaces, and the kernel code that they expose.
-	NoNesting bool
-	Limits    Limits
+	// Hardened takes away user namespaces and rarely needed system calls, for the kernel code that they expose.
+	Hardened bool
+	Limits   Limits
 }
 
 // Limits cap all of a command's processes together. Zero is no cap.

@@ -37,7 +37,8 @@ type Pool struct {
 	options Options
 	dir     *os.Root
 	trash   *trash
-	masked  bool // the umask takes something from folderMode
+	masked  bool   // the umask takes something from folderMode
+	salt    string // keeps a transient scope, which may hold secrets, from being guessed by its folder's name
 	dropped *recent.Map[string, string]
 
 	wake, closing chan struct{}
@@ -50,7 +51,7 @@ type Pool struct {
 
 // Open takes over the workspaces that were left cleanly in dir.
 func Open(dir string, options Options) (*Pool, error) {
-	p := &Pool{options: options, dropped: recent.New[string, string](256), wake: make(chan struct{}, 1), closing: make(chan struct{})}
+	p := &Pool{options: options, salt: rand.Text(), dropped: recent.New[string, string](256), wake: make(chan struct{}, 1), closing: make(chan struct{})}
 	if err := p.open(dir); err != nil {
 		return nil, fmt.Errorf("open the workspaces in %s: %w", dir, err)
 	}
@@ -126,6 +127,8 @@ func (p *Pool) Take(r Request) (w *Workspace, note string, err error) {
 	scope := fmt.Appendf(nil, "%q %q %t %t", r.Scope, keep, r.Transient, p.options.OtherOwner)
 	if r.Clean {
 		scope = append(scope, rand.Text()...)
+	} else if r.Transient {
+		scope = append(scope, p.salt...)
 	}
 	key := cas.Sum(scope).Hex()[:keyLength]
 	for {

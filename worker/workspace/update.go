@@ -37,6 +37,8 @@ type update struct {
 	visited []*folder
 	made    []*folder
 	files   []pending
+	links   []string
+	renewed map[pending]bool
 }
 
 // A pending file is entry i of a folder.
@@ -54,12 +56,17 @@ func (w *Workspace) Update(ctx context.Context, blobs cas.Blobs, root cas.Digest
 	if w.root.holds(root) {
 		return nil
 	}
-	u := &update{Workspace: w, blobs: blobs, dirs: map[cas.Digest][]merkle.Entry{}}
+	u := &update{Workspace: w, blobs: blobs, dirs: map[cas.Digest][]merkle.Entry{}, renewed: map[pending]bool{}}
 	if err := u.readDirs(ctx, root); err != nil {
 		return &UnreadError{Err: err}
 	}
 	if err := u.arrange(w.tree, w.root, root); err != nil {
 		return fmt.Errorf("arrange the workspace: %w", err)
+	}
+	for i := 0; i < len(u.links) && !w.built.IsZero(); i++ {
+		if err := u.renewThrough(u.links[i]); err != nil {
+			return fmt.Errorf("renew what link %q leads to: %w", u.links[i], err)
+		}
 	}
 	err := u.writeFiles(ctx)
 	for _, f := range u.made {
@@ -171,6 +178,7 @@ func (u *update) arrange(dir *os.Root, f *folder, want cas.Digest) error {
 			u.files = append(u.files, pending{f, i})
 		} else if err == nil {
 			slots[i].stamp, err = u.symlink(dir, e)
+			u.links = append(u.links, merkle.Join(f.path, e.Name))
 		}
 		if err != nil {
 			return err

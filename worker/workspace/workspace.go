@@ -5,7 +5,8 @@
 //   - After Update, a workspace equals a new one outside its kept folders and
 //     its home, whatever earlier commands did.
 //   - A file that Update writes is newer than anything built before it. Any
-//     other keeps its time. Build tools judge freshness by nothing else.
+//     other keeps its time, unless a new link leads to it.
+//     Build tools judge freshness by nothing else.
 //   - Inputs are copies, so a command cannot damage the store or another workspace.
 //   - No link is followed out of a workspace.
 //   - Each workspace has its own home: a build cache that two shared would take
