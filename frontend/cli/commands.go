@@ -21,6 +21,8 @@ func (p Program) root() *urfave.Command {
 			taskCommand("lint"),
 			runCommand(),
 			execCommand(),
+			applyCommand(),
+			watchCommand(),
 			jobsCommand(),
 			waitCommand(),
 			cancelCommand(),

@@ -26,7 +26,7 @@ const (
 
 // A Status describes a running watcher.
 type Status struct {
-	PID  int    `json:"pid"`
+	PID  int    `json:"pid,omitempty"`
 	Root string `json:"root"`
 	// Run is the task that it starts, of the manifest in Dir.
 	Run string `json:"run,omitempty"`

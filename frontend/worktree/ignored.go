@@ -42,7 +42,7 @@ func (t *Tree) Ignored(ctx context.Context, paths []string) (map[string]bool, er
 		for i := 0; err == nil && i < len(paths); i++ {
 			if verdicts[i] {
 				var tracked bool
-				tracked, err = j.tracks(paths[i])
+				tracked, err = j.tracks(paths[i], merkle.File)
 				ignored[paths[i]] = !tracked
 			}
 		}

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/ciresk/ciresk/cas/merkle"
 )
 
 // A judge puts one scan's questions to one repository. Most scans have none, so
@@ -55,8 +57,8 @@ func (j *judge) local(path string) string {
 	return path[len(j.path)+1:]
 }
 
-// tracks reports whether git's index has path, or something below it.
-func (j *judge) tracks(path string) (bool, error) {
+// tracks reports whether git's index has path or, if that is a folder, something below it.
+func (j *judge) tracks(path string, kind merkle.Kind) (bool, error) {
 	for ; j != nil; j = j.outer {
 		// Git lists its index in the order of bytes.
 		paths, err := j.trackedPaths()
@@ -66,7 +68,7 @@ func (j *judge) tracks(path string) (bool, error) {
 		name := j.local(path)
 		_, found := slices.BinarySearch(paths, name)
 		next, _ := slices.BinarySearch(paths, name+"/")
-		if found || next < len(paths) && strings.HasPrefix(paths[next], name+"/") {
+		if found || kind == merkle.Dir && next < len(paths) && strings.HasPrefix(paths[next], name+"/") {
 			return true, nil
 		}
 	}

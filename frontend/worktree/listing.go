@@ -161,7 +161,7 @@ func (v *visit) choose() error {
 		e := &v.entries[i]
 		omit := v.homeInTree != "" && strings.HasSuffix(v.homeInTree, e.name) && v.homeInTree == merkle.Join(v.path, e.name)
 		if !omit && e.is(ignored) && !v.isManifest(e) {
-			tracked, err := v.scope.judge.tracks(merkle.Join(v.path, e.name))
+			tracked, err := v.scope.judge.tracks(merkle.Join(v.path, e.name), e.kind)
 			if err != nil {
 				return err
 			}

@@ -53,6 +53,14 @@ func TestGitChoosesTheFiles(t *testing.T) {
 	wantFiles(r, ".gitignore", "src/.gitignore", "src/main.go", "src/wanted.log", "gen.go", "tracked.log", "build/deep/kept")
 }
 
+func TestAnIgnoredFileWhereATrackedFolderWasIsLeftOut(t *testing.T) {
+	r := newRepo(t, "out/a", "")
+	r.Commit()
+	r.Remove("out")
+	r.Write("out", "", ".gitignore", "out\n")
+	wantFiles(r, ".gitignore")
+}
+
 func TestEverySourceOfRulesIsNoticed(t *testing.T) {
 	r := newRepo(t, "d/a", "", "d/b", "", "d/c", "", "d/e", "")
 	home := treetest.Repo{T: t, Dir: os.Getenv("HOME")}
