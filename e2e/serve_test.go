@@ -1,9 +1,13 @@
 package e2e
 
 import (
+	"context"
 	"os"
 	"path/filepath"
+	"testing"
 
+	"github.com/ciresk/ciresk/frontend/api"
+	"github.com/ciresk/ciresk/frontend/client"
 	"github.com/ciresk/ciresk/frontend/localcell"
 )
 
@@ -39,4 +43,24 @@ func (w *world) serveFrom(data, config string, args ...string) *servedCell {
 // using returns the same world with commands going to c, with token.
 func (w *world) using(c *servedCell, token string) *world {
 	return w.with("CIRESK_CI_URL="+c.url, "CIRESK_CI_TOKEN="+token)
+}
+
+// client calls the cell as its first administrator.
+func (c *servedCell) client() *client.Client { return client.New(c.url, c.token) }
+
+// awaitState returns once the job's first task is in state.
+func (c *servedCell) awaitState(t *testing.T, job string, state api.State) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	reached := false
+	_, err := c.client().Wait(ctx, api.JobRequest{JobID: job, Passive: true}, func(s api.Summary) {
+		if s.Tasks[0].State == state {
+			reached = true
+			cancel()
+		}
+	})
+	if !reached {
+		t.Fatalf("job %s was never %s: %v", job, state, err)
+	}
 }

@@ -32,6 +32,7 @@ func (p Program) root() *urfave.Command {
 			warningsCommand(),
 			artifactsCommand(),
 			explainMissCommand(),
+			openCommand(),
 			dropCommand(),
 			budgetCommand(),
 			doctorCommand(),

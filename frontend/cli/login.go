@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"time"
 
 	"github.com/pkg/browser"
 	urfave "github.com/urfave/cli/v2"
@@ -39,10 +40,15 @@ func logoutCommand() *urfave.Command {
 	return &urfave.Command{Name: "logout", Usage: "Sign out, and go back to the local cell", Action: action(runLogout)}
 }
 
-// openBrowser does not wait, since some openers return only when the browser is closed.
+// openBrowser waits only a moment, since some openers return when the browser is closed.
 func (c *call) openBrowser(url string) {
 	browser.Stdout, browser.Stderr = nil, nil
-	go func() { _ = browser.OpenURL(url) }() // The address has been printed too.
+	started := make(chan error, 1) // The address is printed too, so a failure needs no report.
+	go func() { started <- browser.OpenURL(url) }()
+	select {
+	case <-started:
+	case <-time.After(time.Second):
+	}
 }
 
 func (c *call) loginSettings() (connect.Settings, error) {

@@ -162,7 +162,7 @@ func (a *auditor) check(ctx context.Context, hit audit) error {
 	if err := a.distrust(ctx, rec, hit.partition, hit.entry, true); err != nil {
 		return err
 	}
-	a.opts.Log.Warn("a cached pass failed on a clean workspace, and was dropped", "org", rec.Org, "repo", rec.Repo, "job", rec.ID, "task", hit.task)
+	defer a.opts.Log.Warn("a cached pass failed on a clean workspace, and was dropped", "org", rec.Org, "repo", rec.Repo, "job", rec.ID, "task", hit.task)
 	finding := api.AuditFinding{Repo: rec.Repo, Task: hit.task, Job: rec.ID, At: time.Now().UTC()}
 	if log, err := cas.FromProto(result.GetStdoutDigest()); err == nil {
 		// The finding matters more than its excerpt.

@@ -152,6 +152,9 @@ func (p *Plan) choose(ctx context.Context, m *manifest.Manifest, req api.SubmitR
 	if err != nil {
 		return Selection{}, api.Errorf(api.CodeUsage, "%v", err)
 	}
+	if !m.UsesTargets(req.Kind) && len(req.Targets) == 0 && !req.Affected {
+		chosen.Why = ""
+	}
 	return Selection{Targets: chosen.Targets, Full: chosen.Full || len(chosen.Targets) == 0, Why: chosen.Why}, nil
 }
 

@@ -89,17 +89,18 @@ func Jobs(w io.Writer, jobs []api.Job, now time.Time, st Style) {
 	for _, j := range jobs {
 		var took string
 		if j.State.Done() {
-			took = duration(j.DurationMS)
+			took = Duration(j.DurationMS)
 		}
 		rows = append(rows, []cell{
 			{Line(j.ID), ""}, {Line(j.Kind), ""}, {Line(string(j.State)), stateColor(j.State)}, {took, ""},
-			{age(now.Sub(j.CreatedAt)), ""}, {Line(j.Actor), ""}, {Line(j.Ref), ""}, {Line(j.Repo), ""},
+			{Age(now.Sub(j.CreatedAt)), ""}, {Line(j.Actor), ""}, {Line(j.Ref), ""}, {Line(j.Repo), ""},
 		})
 	}
 	write(w, st.table("", rows))
 }
 
-func age(d time.Duration) string {
+// Age returns a time in its largest whole unit.
+func Age(d time.Duration) string {
 	switch {
 	case d < time.Minute:
 		return fmt.Sprintf("%ds", max(0, int(d.Seconds())))

@@ -169,7 +169,8 @@ func Bytes(n int64) string {
 	return fmt.Sprintf("%.1f %ciB", size, "KMGT"[unit])
 }
 
-func duration(ms int64) string {
+// Duration returns milliseconds in the unit that suits them.
+func Duration(ms int64) string {
 	switch {
 	case ms < 1000:
 		return fmt.Sprintf("%dms", ms)

@@ -39,7 +39,7 @@ func Verdict(s api.Summary, st Style) string {
 	verdict := st.paint(stateColor(s.Verdict), Line(string(s.Verdict)))
 	facts := []string{"job " + Line(s.ID)}
 	if s.Verdict.Done() {
-		verdict += " in " + duration(s.DurationMS)
+		verdict += " in " + Duration(s.DurationMS)
 	} else if s.State == api.Queued {
 		verdict = st.paint(cyan, string(api.Queued))
 	}
@@ -151,7 +151,7 @@ func taskRow(t api.Task) []cell {
 	if t.Cache == api.CacheHit {
 		took = "cached"
 	} else if t.DurationMS > 0 || t.ExitCode != nil {
-		took = duration(t.DurationMS)
+		took = Duration(t.DurationMS)
 	}
 	if t.ExitCode != nil && *t.ExitCode != 0 {
 		exit = fmt.Sprintf("exit %d", *t.ExitCode)

@@ -74,7 +74,7 @@ var (
 	ExplainMiss = define[api.JobRequest, api.Misses](Info{
 		Name: "explain-miss", Method: get, Path: "jobs/{job_id}/misses", Scope: api.ScopeJobsRead, Doc: "Explain why a job's tasks ran"})
 	Drop = define[api.DropRequest, api.Dropped](Info{
-		Name: "drop", Method: post, Path: "jobs/{job_id}/drop", Scope: api.ScopeAdmin, Doc: "Forget the cached results that a job used or recorded"})
+		Name: "drop", Method: post, Path: "jobs/{job_id}/drop", Scope: api.ScopeJobsRun, Doc: "Forget the cached results that a job used or recorded"})
 )
 
 // An organization as a whole.

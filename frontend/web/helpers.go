@@ -20,7 +20,7 @@ func helpers() template.FuncMap {
 		"plain":    plaintext.Clean,
 		"words":    func(name any) string { return strings.ReplaceAll(fmt.Sprint(name), "_", " ") },
 		"mark":     mark,
-		"ago":      ago,
+		"ago":      func(t time.Time) string { return render.Age(time.Since(t)) + " ago" },
 		"stamp":    func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
 		"units":    func(cost float64) string { return fmt.Sprintf("%.1f", cost) },
 		"local":    local,
@@ -42,18 +42,6 @@ func mark(state api.State) string {
 		return "○"
 	}
 	return "–"
-}
-
-func ago(t time.Time) string {
-	switch since := time.Since(t); {
-	case since < time.Minute:
-		return "just now"
-	case since < time.Hour:
-		return fmt.Sprintf("%d min ago", int(since.Minutes()))
-	case since < 48*time.Hour:
-		return fmt.Sprintf("%d h ago", int(since.Hours()))
-	}
-	return t.UTC().Format(time.DateOnly)
 }
 
 // local keeps a link on whichever host the browser reached the cell by.

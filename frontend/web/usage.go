@@ -30,7 +30,9 @@ type bar struct {
 	Label               string
 }
 
-func hitRate(c api.CacheCounts) float64 { return 100 * float64(c.Hits) / float64(max(1, c.Hits+c.Misses)) }
+func hitRate(c api.CacheCounts) float64 {
+	return 100 * float64(c.Hits) / float64(max(1, c.Hits+c.Misses))
+}
 
 func (s *site) usage(ctx context.Context, _ *http.Request) (view, error) {
 	usage, err := s.jobs.Usage(ctx, api.UsageRequest{})

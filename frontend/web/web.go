@@ -16,6 +16,7 @@ import (
 
 	"github.com/ciresk/ciresk/frontend/api"
 	"github.com/ciresk/ciresk/frontend/httpapi"
+	"github.com/ciresk/ciresk/frontend/route"
 	"github.com/ciresk/ciresk/frontend/session"
 )
 
@@ -67,7 +68,7 @@ func (s *site) render(w http.ResponseWriter, r *http.Request, v view, failure er
 	status := http.StatusOK
 	if failure != nil {
 		problem := api.AsError(failure)
-		status, v = httpapi.Status(problem.Code), view{Template: "problem", Title: "That did not work", Data: problem.Message}
+		status, v = route.Status(problem.Code), view{Template: "problem", Title: "That did not work", Data: problem.Message}
 	}
 	v.Viewer = api.PrincipalFrom(r.Context())
 	var page bytes.Buffer

@@ -18,6 +18,7 @@ import (
 
 	"github.com/ciresk/ciresk/frontend/api"
 	"github.com/ciresk/ciresk/frontend/auth"
+	"github.com/ciresk/ciresk/frontend/home"
 	"github.com/ciresk/ciresk/frontend/jobs"
 	"github.com/ciresk/ciresk/frontend/policy"
 	"github.com/ciresk/ciresk/frontend/session"
@@ -93,6 +94,10 @@ func loadConfig(path, data string) (*config, error) {
 		return nil, api.Errorf(api.CodeUsage, "read the cell's settings: %v", err)
 	}
 	c := &config{Version: configVersion, Worker: workerConfig{Enabled: true}, Retention: jobs.DefaultRetention, Audits: jobs.DefaultAudits}
+	if home.Detached() {
+		// No one rotates the log of a cell that started by itself.
+		c.LogLevel = slog.LevelWarn
+	}
 	if c.file, err = filepath.Abs(path); err != nil {
 		return nil, err
 	}

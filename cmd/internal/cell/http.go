@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ciresk/ciresk/frontend/httpapi"
+	"github.com/ciresk/ciresk/frontend/web"
 )
 
 // shutdownGrace is how long calls in flight get to finish.
@@ -22,6 +23,7 @@ func (c *cell) startHTTP() error {
 	if err := c.mountAccess(); err != nil {
 		return err
 	}
+	web.Mount(c.mux, c.sessions, c.jobs, c.log)
 
 	secure, err := c.tlsConfig()
 	if err != nil {

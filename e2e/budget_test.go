@@ -1,0 +1,99 @@
+package e2e
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/ciresk/ciresk/frontend/api"
+)
+
+const costly = `
+tasks:
+  check: {run: sleep 0.1, cache: false}
+  quick: {run: "true"}
+  slow: {run: sleep 600}
+`
+
+func TestAJobStopsAtItsOwnBudget(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, costly)
+	s := w.summary(5, "ci", "run", "slow", "--wait", "--budget", "0.2")
+	if s.Stopped == nil || s.Stopped.Code != api.CodeBudgetExceeded || s.Cost == 0 || s.Next != "ciresk ci budget" {
+		t.Fatalf("got stopped=%v, cost %g, next %q", s.Stopped, s.Cost, s.Next)
+	}
+}
+
+func TestAHardCapStopsAndRefusesAcrossActorsAndRestarts(t *testing.T) {
+	t.Parallel()
+	const settings = "defaults: {budgets: {day: {hard: 0.3}}}"
+	w := newWorld(t, costly)
+	cell := w.serve(settings)
+	w = w.keyed(cell, "team")
+	// The worker's own measure of a stopped run may fall just short of the cap.
+	spent := 0.0
+	for spent < 0.3 {
+		spent += w.summary(5, "ci", "run", "slow", "--wait").Cost
+	}
+	cell.signal(os.Kill)
+	cell.wait()
+	w.serveFrom(cell.data, settings)
+
+	refusal := ask[api.None](w, 5, "ci", "check", "--actor", "someone else")
+	if refusal.Error.Code != api.CodeBudgetExceeded || !strings.Contains(refusal.Error.Message, "resets at") || *refusal.Budget.Day.Remaining != 0 {
+		t.Errorf("got %+v with budget %+v", refusal.Error, refusal.Budget)
+	}
+	if used := ask[api.BudgetReport](w, 0, "ci", "budget").Data.Key.Used; used < spent-0.005 || used > spent+0.005 {
+		t.Errorf("after a restart the key has used %g, want %g", used, spent)
+	}
+}
+
+func TestPastItsSoftBudgetAJobRunsLast(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, costly)
+	cell := w.serve("{worker: {slots: 1}, defaults: {budgets: {day: {soft: 0.01}}}}")
+	spender, thrifty := w.keyed(cell, "spender"), w.keyed(cell, "thrifty")
+	spender.ok("ci", "check")
+	blocker := w.keyed(cell, "blocker").summary(0, "ci", "run", "slow")
+	cell.awaitState(t, blocker.ID, api.Running)
+	early, late := spender.summary(0, "ci", "run", "check"), thrifty.summary(0, "ci", "run", "check", "--no-dedup")
+	cell.awaitState(t, late.ID, api.Queued)
+	thrifty.ok("ci", "cancel", blocker.ID)
+	spender.ok("ci", "wait", early.ID).says("soft budget")
+	if state := thrifty.summary(0, "ci", "summary", late.ID).Tasks[0].State; state == api.Queued {
+		t.Errorf("the later job within its budget still waits, though the earlier one past it has finished")
+	}
+}
+
+func TestConcurrentSubmissionsAtTheCap(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, costly)
+	cell := w.serve("defaults: {budgets: {concurrent: 2}}")
+	w = w.using(cell, cell.token)
+	var racers []*process
+	for range 8 {
+		racers = append(racers, w.start("--json", "ci", "run", "slow", "--no-dedup"))
+	}
+	var admitted []string
+	for _, racer := range racers {
+		if r := racer.wait(); r.code == 0 {
+			admitted = append(admitted, envelope[api.Summary](r).Data.ID)
+		} else {
+			r.exits(5).says("concurrency_limited")
+		}
+	}
+	if len(admitted) != 2 {
+		t.Fatalf("admitted %v, want 2 jobs", admitted)
+	}
+	w.ok("ci", "cancel", admitted[0])
+	w.ok("ci", "run", "slow", "--no-dedup")
+}
+
+func TestAHitIsFree(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, `tasks: {check: {run: sleep 0.05}}`)
+	ran, hit := ask[api.Summary](w, 0, "ci", "check"), ask[api.Summary](w, 0, "ci", "check")
+	if ran.Data.Cost == 0 || hit.Data.Cost != 0 || hit.Budget.Day.Used != ran.Data.Cost {
+		t.Errorf("costs %g and %g, with %g used in all", ran.Data.Cost, hit.Data.Cost, hit.Budget.Day.Used)
+	}
+}
