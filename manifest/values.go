@@ -11,7 +11,11 @@ import (
 	"gopkg.in/yaml.v3"
 )
 
-const maxNameBytes = 100
+const (
+	maxNameBytes   = 100
+	minCPU, maxCPU = 0.01, 4096
+	minMemory      = 1 << 20
+)
 
 func isASCIIAlnum(r rune) bool {
 	return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9'
@@ -141,8 +145,8 @@ func (p *parser) timeout(n *yaml.Node) time.Duration {
 func (p *parser) cpu(n *yaml.Node) float64 {
 	text := p.text(n)
 	cpus, err := strconv.ParseFloat(text, 64)
-	if err != nil || math.IsNaN(cpus) || cpus < 0.01 || cpus > 4096 {
-		p.fail(n, "cpu is %q; use a number of vCPUs from 0.01 to 4096, such as 2 or 0.5", text)
+	if err != nil || math.IsNaN(cpus) || cpus < minCPU || cpus > maxCPU {
+		p.fail(n, "cpu is %q; use a number of vCPUs from %v to %v, such as 2 or 0.5", text, minCPU, maxCPU)
 	}
 	return cpus
 }
