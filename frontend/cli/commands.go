@@ -36,6 +36,9 @@ func (p Program) root() *urfave.Command {
 			dropCommand(),
 			budgetCommand(),
 			doctorCommand(),
+			setupCommand(),
+			claudeSettingsCommand(),
+			p.hookCommand(),
 			mcpCommand(),
 		},
 	}

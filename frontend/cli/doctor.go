@@ -59,6 +59,7 @@ func runDoctor(c *call) error {
 	var d diagnosis
 	d.examineGit()
 	next := d.examineProject(c)
+	d.examineAgents(c)
 	if cell := d.examineCell(c); cell != nil {
 		d.examineWorkers(c, cell)
 	}

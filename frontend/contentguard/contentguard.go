@@ -81,6 +81,9 @@ func (g *Guard) Scan(text string) Finding {
 	return ""
 }
 
+// Classifies reports whether there is a classifier.
+func (g *Guard) Classifies() bool { return g.classifier != nil }
+
 // Classify asks the classifier, if there is one. Call it only for text that Scan passed.
 func (g *Guard) Classify(ctx context.Context, source Source, tool, text string) (Finding, error) {
 	if g.classifier == nil || strings.TrimSpace(text) == "" {

@@ -42,7 +42,9 @@ func secretRules() []rule {
 func issued(value string) bool {
 	lower := strings.ToLower(value)
 	if slices.ContainsFunc([]string{"example", "xxxxxx", "your", "redacted", "placeholder", "password"},
-		func(word string) bool { return strings.Contains(lower, word) && (len(word) > 4 || strings.HasPrefix(lower, word)) }) {
+		func(word string) bool {
+			return strings.Contains(lower, word) && (len(word) > 4 || strings.HasPrefix(lower, word))
+		}) {
 		return false
 	}
 	distinct := []byte(value)

@@ -47,8 +47,8 @@ type Script struct {
 
 // A Command is one program that a script starts.
 type Command struct {
-	// Name is the program without its folder or extension.
-	Name string
+	// Program is as written, and Name is that without its folder or extension.
+	Program, Name string
 	// Args follow it. For git they start at the subcommand.
 	Args []string
 	// Dir is where it acts. If Lost, it is only the last folder that was known.
@@ -176,13 +176,13 @@ func (w *walker) run(words []string) {
 		return
 	}
 	at := len(w.found)
-	w.record(name, args)
+	w.record(words[0], args)
 	w.unwrap(name, args)
 	w.found[at].Wrapper = len(w.found) > at+1
 }
 
-func (w *walker) record(name string, args []string) {
-	w.found = append(w.found, Command{Name: name, Args: args, Dir: w.dir, Lost: w.lost, Writes: w.writes})
+func (w *walker) record(program string, args []string) {
+	w.found = append(w.found, Command{Program: program, Name: programName(program), Args: args, Dir: w.dir, Lost: w.lost, Writes: w.writes})
 }
 
 func programName(word string) string {
