@@ -35,6 +35,8 @@ func (p Program) root() *urfave.Command {
 			openCommand(),
 			dropCommand(),
 			budgetCommand(),
+			initCommand(),
+			validateCommand(),
 			doctorCommand(),
 			setupCommand(),
 			claudeSettingsCommand(),

@@ -109,6 +109,15 @@ func affectsEverything(file string, discovered manifest.Ecosystem) bool {
 	return strings.Contains("/"+file, "/.ciresk/")
 }
 
+// List returns the names of all targets, sorted.
+func List(tree fs.FS, dir string, m *manifest.Manifest, cache *Cache) ([]string, error) {
+	g, err := load(tree, path.Clean(dir), m, cache)
+	if err != nil {
+		return nil, err
+	}
+	return g.names(), nil
+}
+
 func load(tree fs.FS, dir string, m *manifest.Manifest, cache *Cache) (*graph, error) {
 	var discover func(*scanner, *folder, string) (*graph, error)
 	switch m.Targets.Discover {
