@@ -23,7 +23,7 @@ command -v micromamba >/dev/null || {
 }
 
 missing=()
-for pair in chromium:chromium ip:iproute2 gcc:gcc; do
+for pair in chromium:chromium ip:iproute2 gcc:gcc zsh:zsh fish:fish; do
   command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
 done
 if [ ${#missing[@]} -gt 0 ]; then

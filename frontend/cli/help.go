@@ -4,45 +4,60 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
 	urfave "github.com/urfave/cli/v2"
 )
 
-func showHelp(c *call, line commandLine) error {
-	var text strings.Builder
-	writeHelp(&text, line.fullName(), line.command())
-	data := struct {
-		Help string `json:"help"`
-	}{text.String()}
-	return answer(c, data, "", func(w io.Writer) { fmt.Fprint(w, data.Help) })
+// A manual is a command's help, as --json gives it.
+type manual struct {
+	Synopsis    string        `json:"synopsis"`
+	Summary     string        `json:"summary"`
+	Description string        `json:"description,omitempty"`
+	Commands    []manualEntry `json:"commands,omitempty"`
+	Flags       []manualEntry `json:"flags,omitempty"`
 }
 
-func writeHelp(out io.Writer, name string, cmd *urfave.Command) {
-	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	defer w.Flush()
-	fmt.Fprintf(w, "%s.\n\nUsage: %s\n", cmd.Usage, synopsis(name, cmd))
-	heading := ""
+type manualEntry struct {
+	Name    string `json:"name"`
+	Summary string `json:"summary"`
+	heading string
+}
+
+func showHelp(c *call, line commandLine) error {
+	cmd := line.command()
+	m := manual{Synopsis: synopsis(line.fullName(), cmd), Summary: cmd.Usage, Description: cmd.Description}
+	heading := "Commands"
 	for _, sub := range cmd.VisibleCommands() {
-		if category := cmp.Or(sub.Category, heading, "Commands"); category != heading {
-			heading = category
-			fmt.Fprintf(w, "\n%s:\n", heading)
-		}
-		fmt.Fprintf(w, "  %s\t%s\n", sub.Name, sub.Usage)
+		heading = cmp.Or(sub.Category, heading)
+		m.Commands = append(m.Commands, manualEntry{sub.Name, sub.Usage, heading})
 	}
-	if len(cmd.Subcommands) == 0 {
-		fmt.Fprint(w, "\nFlags:\n")
-		for _, flag := range cmd.VisibleFlags() {
-			spelling, usage := describeFlag(flag)
-			fmt.Fprintf(w, "  %s\t%s\n", spelling, usage)
-		}
-		if findFlag(cmd, "json") == nil {
-			fmt.Fprint(w, "  --json\tprint one JSON document\n")
-		}
+	for _, flag := range cmd.VisibleFlags() {
+		spelling, usage := describeFlag(flag)
+		m.Flags = append(m.Flags, manualEntry{spelling, usage, "Flags"})
 	}
-	if cmd.Description != "" {
-		fmt.Fprintf(w, "\n%s\n", cmd.Description)
+	if len(m.Commands) == 0 && findFlag(cmd, "json") == nil {
+		m.Flags = append(m.Flags, manualEntry{"--json", "print one JSON document", "Flags"})
+	}
+	return answer(c, m, "", m.write)
+}
+
+func (m manual) write(out io.Writer) {
+	fmt.Fprintf(out, "%s.\n\nUsage: %s\n", m.Summary, m.Synopsis)
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	heading := ""
+	for _, entry := range slices.Concat(m.Commands, m.Flags) {
+		if entry.heading != heading {
+			heading = entry.heading
+			fmt.Fprintf(table, "\n%s:\n", heading)
+		}
+		fmt.Fprintf(table, "  %s\t%s\n", entry.Name, entry.Summary)
+	}
+	table.Flush()
+	if m.Description != "" {
+		fmt.Fprintf(out, "\n%s\n", m.Description)
 	}
 }
 

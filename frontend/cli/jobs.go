@@ -9,6 +9,7 @@ import (
 	urfave "github.com/urfave/cli/v2"
 
 	"github.com/ciresk/ciresk/frontend/api"
+	"github.com/ciresk/ciresk/frontend/attribution"
 	"github.com/ciresk/ciresk/frontend/render"
 )
 
@@ -39,6 +40,11 @@ func runJobs(c *call) error {
 	})
 	if err != nil {
 		return err
+	}
+	// A list belongs to no job, so the cell does not know whose budget should go with it.
+	actor, session, _ := attribution.Detect(c.Getenv)
+	if own, err := cell.Budget(c.ctx, api.BudgetRequest{Actor: actor, Session: session}); err == nil {
+		reply.Budget = own.Budget
 	}
 	return respond(c, reply, func(w io.Writer) { render.Jobs(w, reply.Data.Jobs, time.Now(), c.out.style) })
 }

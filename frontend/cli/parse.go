@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -106,7 +107,7 @@ func (l *commandLine) readFlag(arg string, rest []string) ([]string, error) {
 		on, err := strconv.ParseBool(cmp.Or(value, "true"))
 		l.json = on
 		if err != nil {
-			return rest, fmt.Errorf("--json takes no value")
+			return rest, errors.New("--json takes no value")
 		} else if flag == nil {
 			return rest, nil
 		}
@@ -169,7 +170,9 @@ func (l *commandLine) usageHandler() urfave.OnUsageErrorFunc {
 		}
 	}
 	return func(_ *urfave.Context, err error, _ bool) error {
-		return api.Errorf(api.CodeUsage, "%v\nsee `%s --help`", err, l.fullName())
+		// These are the words of package flag, which the library passes on.
+		plain := strings.NewReplacer(`" for flag -`, `" for --`, `" for -`, `" for --`, ": parse error", "")
+		return api.Errorf(api.CodeUsage, "%s\nsee `%s --help`", plain.Replace(err.Error()), l.fullName())
 	}
 }
 

@@ -43,6 +43,10 @@ func Tests(w io.Writer, p api.TestPage, st Style) {
 
 // Warnings writes a page of diagnostics.
 func Warnings(w io.Writer, p api.WarningPage, st Style) {
+	if p.Total == 0 {
+		fmt.Fprintln(w, "no errors or warnings were recognised")
+		return
+	}
 	const maxKinds = 8
 	kinds := slices.SortedFunc(maps.Keys(p.ByKind), func(a, b string) int {
 		return cmp.Or(cmp.Compare(p.ByKind[b], p.ByKind[a]), cmp.Compare(a, b))
@@ -93,10 +97,18 @@ func Jobs(w io.Writer, jobs []api.Job, now time.Time, st Style) {
 		}
 		rows = append(rows, []cell{
 			{Line(j.ID), ""}, {Line(j.Kind), ""}, {Line(string(j.State)), stateColor(j.State)}, {took, ""},
-			{Age(now.Sub(j.CreatedAt)), ""}, {Line(j.Actor), ""}, {Line(j.Ref), ""}, {Line(j.Repo), ""},
+			{Age(now.Sub(j.CreatedAt)), ""}, {Line(j.Actor), ""}, {shortRef(j.Ref), ""}, {Line(j.Repo), ""},
 		})
 	}
 	write(w, st.table("", rows))
+}
+
+// shortRef abbreviates a commit's id.
+func shortRef(ref string) string {
+	if len(ref) >= 40 && strings.Trim(ref, "0123456789abcdef") == "" {
+		return ref[:12]
+	}
+	return Line(ref)
 }
 
 // Age returns a time in its largest whole unit.
