@@ -127,7 +127,7 @@ func (l *Live) picture(now time.Time) []string {
 	}
 	tests := l.style.section("failing test", failing, l.job.FailingTestsTotal, maxLiveTests+1)
 	var rows [][]cell
-	for _, t := range mostTelling(tasks, l.rows()-3-len(tests)) {
+	for _, t := range mostTelling(tasks, l.rows()-2-len(tests)) {
 		rows = append(rows, taskRow(t))
 	}
 	title := fmt.Sprintf("%s: %d of %s done", l.style.paint(bold, Line(l.job.Kind)), finished, Count(len(tasks), "task"))
