@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection"
 
+	"github.com/ciresk/ciresk/cas/server"
 	"github.com/ciresk/ciresk/execution"
 	"github.com/ciresk/ciresk/execution/lease"
 	"github.com/ciresk/ciresk/frontend/api"
@@ -24,7 +25,8 @@ func (c *cell) startGRPC() error {
 	if secure != nil {
 		options = append(options, grpc.Creds(credentials.NewTLS(secure)))
 	}
-	c.grpc = grpc.NewServer(options...)
+	c.grpc = grpc.NewServer(append(server.GRPCOptions(), options...)...)
+	c.onClose(always(server.Register(c.grpc, c.storage, server.Options{})))
 	executions := execution.Register(c.grpc, c.storage, c.executor, execution.ServiceOptions{Egress: c.egress, Log: c.log})
 	healthy := health.NewServer()
 	grpc_health_v1.RegisterHealthServer(c.grpc, healthy)
