@@ -44,6 +44,9 @@ func (r *run) environ(dir string) []string {
 	for _, v := range r.lease.GetCommand().GetEnvironmentVariables() {
 		env[v.GetName()] = v.GetValue()
 	}
+	if r.distrust.Path != "" {
+		env["PATH"] += string(os.PathListSeparator) + r.distrust.Path
+	}
 	for name, value := range r.conditions.GetSecrets() {
 		env[name] = value
 	}

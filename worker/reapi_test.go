@@ -11,6 +11,7 @@ import (
 
 	repb "github.com/bazelbuild/remote-apis/build/bazel/remote/execution/v2"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ciresk/ciresk/cas"
@@ -236,4 +237,15 @@ func BenchmarkTrue(b *testing.B) {
 			b.Fatal(o.message)
 		}
 	}
+}
+
+func TestALostInputIsNamedSoThatTheClientCanSendItAgain(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, Config{})
+	l, lost := r.lease(action{script: "cat f", inputs: tree{"f": "lost"}}), cas.Sum([]byte("lost"))
+	r.blobs.Lose(lost)
+	failure := status.FromProto(r.Run(t.Context(), l, r.blobs, &outcome{}).GetStatus())
+	equal(t, "code", failure.Code(), codes.FailedPrecondition)
+	contains(t, "details", fmt.Sprint(failure.Details()...), "blobs/"+lost.String())
+	equal(t, "the second try", r.pass(action{script: "cat f", inputs: tree{"f": "lost"}}).stdout, "lost")
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/ciresk/ciresk/cas"
 	"github.com/ciresk/ciresk/cas/merkle"
+	"github.com/ciresk/ciresk/cas/server"
 	"github.com/ciresk/ciresk/execution/lease"
 	"github.com/ciresk/ciresk/worker/sandbox"
 	"github.com/ciresk/ciresk/worker/toolchain"
@@ -33,6 +34,7 @@ type run struct {
 	store      uploader
 	host       toolchain.Host
 	pinned     toolchain.Resolved
+	distrust   toolchain.Distrust
 	space      *workspace.Workspace
 	// doubt, once set, is why the workspace must not be used again.
 	doubt string
@@ -71,13 +73,7 @@ func statusOf(err error) *status.Status {
 	if _, ok := errors.AsType[*sandbox.StartError](err); ok || errors.Is(err, toolchain.ErrUnusable) {
 		return status.New(codes.InvalidArgument, err.Error())
 	}
-	if errors.Is(err, cas.ErrInvalid) {
-		return status.New(codes.InvalidArgument, err.Error())
-	}
-	if s, ok := status.FromError(err); ok {
-		return s
-	}
-	return status.FromContextError(err)
+	return status.Convert(server.Status(err))
 }
 
 func (r *run) run(ctx context.Context) (err error) {
@@ -167,6 +163,13 @@ func (r *run) request() workspace.Request {
 }
 
 func (r *run) prepare() error {
+	if r.hostTools {
+		r.distrust = toolchain.DistrustOf(r.space.Home(), r.inputs.Hex()[:16], r.space.Edited())
+		if err := errors.Join(r.space.Furnish(r.host.HomeFiles), r.space.Furnish(r.distrust.HomeFiles)); err != nil {
+			r.doubt = err.Error()
+			return err
+		}
+	}
 	if r.space.Input(r.dir).Kind != merkle.Dir {
 		return invalid("working directory %q is not a folder of the input tree", r.dir)
 	}
@@ -178,12 +181,6 @@ func (r *run) prepare() error {
 	}
 	for _, o := range r.outputs {
 		if err := r.space.MakeParents(o.path); err != nil {
-			return err
-		}
-	}
-	if r.hostTools {
-		if err := r.space.Furnish(r.host.HomeFiles); err != nil {
-			r.doubt = err.Error()
 			return err
 		}
 	}

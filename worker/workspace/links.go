@@ -10,9 +10,17 @@ import (
 // maxHops is how many links the kernel follows in one path.
 const maxHops = 40
 
-// renewThrough gives a new time to every file that can be reached through the
-// link at p. Build tools look through a link, so one that now points at an
-// older file would leave them thinking that nothing has changed.
+// noteLink is called for an entry that comes or goes. Build tools look through
+// a link: make judges by the time of its new target, and cargo by that of its
+// old one. Unless both are renewed, they conclude that nothing has changed.
+func (u *update) noteLink(f *folder, e merkle.Entry) {
+	if e.Kind == merkle.Symlink && !path.IsAbs(e.Target) {
+		// Only the shortened path resolves if the link's folder has gone too.
+		u.linked = append(u.linked, f.path+"/"+e.Target, path.Join(f.path, e.Target))
+	}
+}
+
+// renewThrough gives a new time to every file at or below p, through links too.
 func (u *update) renewThrough(p string) error {
 	f, i, ok := u.resolve(p)
 	if !ok {

@@ -158,6 +158,7 @@ func (w *Workspace) inDir(do func(*os.Root) error) error {
 }
 
 func (w *Workspace) open() error {
+	w.edited = map[string]bool{"": true}
 	var errs [3]error
 	w.tree, errs[0] = os.OpenRoot(w.TreeDir())
 	w.home, errs[1] = os.OpenRoot(w.HomeDir())

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path"
 	"runtime"
 
 	"golang.org/x/sync/errgroup"
@@ -37,7 +38,7 @@ type update struct {
 	visited []*folder
 	made    []*folder
 	files   []pending
-	links   []string
+	linked  []string // where the links that came or went lead
 	renewed map[pending]bool
 }
 
@@ -63,9 +64,9 @@ func (w *Workspace) Update(ctx context.Context, blobs cas.Blobs, root cas.Digest
 	if err := u.arrange(w.tree, w.root, root); err != nil {
 		return fmt.Errorf("arrange the workspace: %w", err)
 	}
-	for i := 0; i < len(u.links) && !w.built.IsZero(); i++ {
-		if err := u.renewThrough(u.links[i]); err != nil {
-			return fmt.Errorf("renew what link %q leads to: %w", u.links[i], err)
+	for i := 0; i < len(u.linked) && !w.built.IsZero(); i++ {
+		if err := u.renewThrough(u.linked[i]); err != nil {
+			return fmt.Errorf("renew %q: %w", u.linked[i], err)
 		}
 	}
 	err := u.writeFiles(ctx)
@@ -157,7 +158,7 @@ func (u *update) arrange(dir *os.Root, f *folder, want cas.Digest) error {
 		replaced := next < len(entries) && entries[next].Name == old.Name
 		if replaced && (was.stamp != 0 && entries[next] == old || was.sub != nil && entries[next].Kind == merkle.Dir) {
 			slots[next] = was
-		} else if err := u.remove(dir, old.Name, was.sub); err != nil {
+		} else if err := u.remove(dir, f, i); err != nil {
 			return err
 		}
 	}
@@ -171,6 +172,7 @@ func (u *update) arrange(dir *os.Root, f *folder, want cas.Digest) error {
 		if slots[i] != (slot{}) || e.Kind == merkle.Dir {
 			continue
 		}
+		u.edited[path.Ext(e.Name)] = true
 		if shared {
 			err = u.pool.trash.discard(dir, e.Name)
 		}
@@ -178,7 +180,7 @@ func (u *update) arrange(dir *os.Root, f *folder, want cas.Digest) error {
 			u.files = append(u.files, pending{f, i})
 		} else if err == nil {
 			slots[i].stamp, err = u.symlink(dir, e)
-			u.links = append(u.links, merkle.Join(f.path, e.Name))
+			u.noteLink(f, e)
 		}
 		if err != nil {
 			return err
@@ -216,12 +218,20 @@ func (u *update) arrangeSub(dir *os.Root, f *folder, i int, mayExist bool) error
 }
 
 // remove takes an input away. From a kept folder it takes only the inputs.
-func (u *update) remove(dir *os.Root, name string, f *folder) error {
+func (u *update) remove(dir *os.Root, parent *folder, i int) error {
+	name, f := parent.entries[i].Name, parent.slots[i].sub
+	u.edited[path.Ext(name)] = true
 	if f == nil {
+		u.noteLink(parent, parent.entries[i])
 		return u.pool.trash.discard(dir, name)
 	}
 	if !u.kept(f.path) {
-		f.each(u.watcher.forget)
+		f.each(func(f *folder) {
+			u.watcher.forget(f)
+			for _, e := range f.entries {
+				u.noteLink(f, e)
+			}
+		})
 		return u.pool.trash.discard(dir, name)
 	}
 	u.watcher.forget(f)
@@ -230,7 +240,7 @@ func (u *update) remove(dir *os.Root, name string, f *folder) error {
 		return err
 	}
 	for i := 0; i < len(f.entries) && err == nil; i++ {
-		err = u.remove(sub, f.entries[i].Name, f.slots[i].sub)
+		err = u.remove(sub, f, i)
 	}
 	err = errors.Join(err, sub.Close())
 	_ = dir.Remove(name) // fails, as it should, if the folder holds anything else

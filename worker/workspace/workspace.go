@@ -5,7 +5,7 @@
 //   - After Update, a workspace equals a new one outside its kept folders and
 //     its home, whatever earlier commands did.
 //   - A file that Update writes is newer than anything built before it. Any
-//     other keeps its time, unless a new link leads to it.
+//     other keeps its time, unless a link to it came or went.
 //     Build tools judge freshness by nothing else.
 //   - Inputs are copies, so a command cannot damage the store or another workspace.
 //   - No link is followed out of a workspace.
@@ -20,6 +20,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -55,11 +56,12 @@ type Workspace struct {
 	keep            []string
 	tree, home, tmp *os.Root // nil while the workspace is on disk only
 	root            *folder
-	watcher         *watcher  // nil where only a scan can tell what changed
-	mustScan        bool      // whatever the watcher says
-	parents         []*folder // made for the command's outputs
-	started         time.Time // of the latest command
-	built           time.Time // nothing in the workspace is newer; zero before the first command
+	watcher         *watcher        // nil where only a scan can tell what changed
+	mustScan        bool            // whatever the watcher says
+	edited          map[string]bool // see Edited
+	parents         []*folder       // made for the command's outputs
+	started         time.Time       // of the latest command
+	built           time.Time       // nothing in the workspace is newer; zero before the first command
 }
 
 // A folder is what a directory is known to hold.
@@ -127,6 +129,13 @@ func (w *Workspace) HomeDir() string { return filepath.Join(w.dir, "home") }
 
 // TmpDir is where the temporary folder is on the host.
 func (w *Workspace) TmpDir() string { return filepath.Join(w.dir, "tmp") }
+
+// Home is for reading the home.
+func (w *Workspace) Home() fs.FS { return w.home.FS() }
+
+// Edited returns the extensions of the inputs that were written or removed
+// since the last Begin. Where that is not known, "" is among them.
+func (w *Workspace) Edited() []string { return slices.Collect(maps.Keys(w.edited)) }
 
 // SpoolDir is a place for the worker's own files, which go with the workspace.
 func (w *Workspace) SpoolDir() string { return w.dir }

@@ -159,14 +159,14 @@ func TestTimesAdvanceAfterTheClockIsSetBack(t *testing.T) {
 	}
 }
 
-func TestWhatANewLinkLeadsToIsNewerThanAnyBuild(t *testing.T) {
+func TestBothTargetsOfAChangedLinkAreNewerThanAnyBuild(t *testing.T) {
 	b := newBench(t, testOptions(), "target")
 	inputs := tree{"v1/lib": "1", "v2/lib": "2", "v2/more": "->../far/x", "far/x": "x", "v2/loop": "->.", "other": "o", "src": "->v1"}
 	b.update(inputs)
 	b.command(func() { b.write("target/out", "built") })
 	inputs["src"] = "->v2"
 	b.update(inputs)
-	for p, want := range map[string]bool{"src/lib": true, "src/more": true, "other": false} {
+	for p, want := range map[string]bool{"v1/lib": true, "src/lib": true, "src/more": true, "other": false} {
 		if got := b.modified(p).After(b.modified("target/out")); got != want {
 			t.Errorf("%s is newer than the build: %t, want %t", p, got, want)
 		}

@@ -1,0 +1,123 @@
+package e2e
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/ciresk/ciresk/e2e/need"
+)
+
+// A warmStep is an edit, and the exit code that a clean checkout would then give.
+type warmStep struct {
+	name string
+	edit func()
+	exit int
+}
+
+// warmSteps are the edits that fool a cache or a warm build. In the source
+// file, "41" for "42" fails the test, which also needs the helper file and runs check.sh.
+func warmSteps(w *world, source, helper string) []warmStep {
+	good, helperText := w.read(source), w.read(helper)
+	broken := strings.Replace(good, "42", "41", 1)
+	write := func(name, content string) func() { return func() { w.write(name, content) } }
+	rename := func(from, to string) func() { return func() { w.must(os.Rename(w.path(from), w.path(to))) } }
+	chmod := func(mode os.FileMode) func() { return func() { w.must(os.Chmod(w.path("check.sh"), mode)) } }
+	link := func(target string) func() {
+		return func() {
+			w.must(os.Remove(w.path(source)))
+			w.must(os.Symlink(w.path(target)[len(filepath.Dir(w.path(source)))+1:], w.path(source)))
+		}
+	}
+	return []warmStep{
+		{"first run", func() { w.write(source+".good", good); w.write(source+".broken", broken) }, 0},
+		{"break", write(source, broken), 1},
+		{"fix", write(source, good), 0},
+		{"back to the broken bytes", write(source, broken), 1},
+		{"fix again", write(source, good), 0},
+		{"same size and mtime", func() {
+			info, err := os.Stat(w.path(source))
+			w.must(err)
+			w.write(source, broken)
+			w.must(os.Chtimes(w.path(source), info.ModTime(), info.ModTime()))
+		}, 1},
+		{"link to a good file", link(source + ".good"), 0},
+		{"link to an older, broken file", link(source + ".broken"), 1},
+		{"link back", link(source + ".good"), 0},
+		{"delete", func() { w.must(os.Remove(w.path(helper))) }, 1},
+		{"restore", write(helper, helperText), 0},
+		{"rename", rename(helper, helper+".off"), 1},
+		{"rename back", rename(helper+".off", helper), 0},
+		{"not executable", chmod(0o644), 1},
+		{"executable", chmod(0o755), 0},
+		{"break the script", write("check.sh", "#!/bin/sh\nexit 1\n"), 1},
+		{"mend the script", write("check.sh", "#!/bin/sh\nexit 0\n"), 0},
+	}
+}
+
+func runWarmSteps(w *world, steps []warmStep) {
+	for _, step := range steps {
+		w.t.Log(step.name)
+		step.edit()
+		w.run("ci", "test").exits(step.exit)
+		w.run("ci", "test", "--no-cache").exits(step.exit)
+	}
+}
+
+func TestWarmCargoGivesTheVerdictOfACleanCheckout(t *testing.T) {
+	t.Parallel()
+	need.Tool(t, "cargo")
+	home, _ := os.UserHomeDir()
+	w := newWorld(t, "tasks:\n  test: {run: cargo test --offline --lib, keep: [target]}\n").
+		with("RUSTUP_HOME=" + cmp.Or(os.Getenv("RUSTUP_HOME"), filepath.Join(home, ".rustup")))
+	w.write("Cargo.toml", "[package]\nname = \"warm\"\nversion = \"0.1.0\"\nedition = \"2021\"\n")
+	w.write("check.sh", "#!/bin/sh\nexit 0\n")
+	w.write("src/answer.rs", "pub const ANSWER: u32 = 42;\n")
+	w.write("src/helper.rs", "pub const WANT: u32 = 6 * 7;\n")
+	w.write("src/lib.rs", `pub mod answer;
+pub mod helper;
+#[test]
+fn holds() {
+    assert_eq!(answer::ANSWER, helper::WANT);
+    assert!(std::process::Command::new("./check.sh").status().unwrap().success());
+}
+`)
+	runWarmSteps(w, warmSteps(w, "src/answer.rs", "src/helper.rs"))
+}
+
+func TestWarmGoTestGivesTheVerdictOfACleanCheckout(t *testing.T) {
+	t.Parallel()
+	need.Tool(t, "go")
+	w := newWorld(t, "tasks:\n  test: {run: go test -vet=off ./...}\n")
+	w.write("go.mod", "module warm\n\ngo 1.22\n")
+	w.write("check.sh", "#!/bin/sh\nexit 0\n")
+	w.write("answer.go", "package warm\n\nconst answer = 42\n")
+	w.write("helper.go", "package warm\n\nconst want = 6 * 7\n")
+	const runsAProgram = `package warm
+
+import (
+	"os/exec"
+	"testing"
+)
+
+func TestProgram(t *testing.T) {
+	if err := exec.Command(PROGRAM).Run(); err != nil || FAILED {
+		t.Fatal(err)
+	}
+}
+`
+	w.write("warm_test.go", strings.NewReplacer("PROGRAM", `"/bin/sh", "-c", "./check.sh"`, "FAILED", "answer != want").Replace(runsAProgram))
+	runWarmSteps(w, warmSteps(w, "answer.go", "helper.go"))
+
+	// Go's own cache does not know that this test depends on the command that it builds.
+	w.write("cmd/main.go", "package main\n\nfunc main() {}\n")
+	w.write("e2e/e2e_test.go", strings.NewReplacer("PROGRAM", `"go", "run", "../cmd"`, "FAILED", "false").Replace(runsAProgram))
+	w.write("warm_test.go", "package warm\n\nimport \"testing\"\n\nfunc TestAnswer(t *testing.T) { _ = answer / want }\n")
+	w.ok("ci", "test")
+	w.write("cmd/main.go", "package main\n\nfunc main() { panic(1) }\n")
+	w.run("ci", "test").exits(1)
+	// A package that the edit cannot reach keeps its result.
+	w.ok("ci", "logs", "last").says("warm\t(cached)")
+}
