@@ -41,3 +41,12 @@ if ! command -v cargo >/dev/null; then
   once rust conda rust
   PATH=$PATH:$dir/bin
 fi
+once node-26 conda nodejs=26
+# The inspector needs a newer Node than the other tests should find.
+mcp_inspector() {
+  npm_packages "@modelcontextprotocol/inspector@$1" && mkdir "$dir/bin" &&
+    printf '#!/usr/bin/env bash\nPATH=%q:$PATH exec %q "$@"\n' "$tools/node-26/bin" "$dir/node_modules/.bin/mcp-inspector" >"$dir/bin/mcp-inspector" &&
+    chmod +x "$dir/bin/mcp-inspector"
+}
+once mcp-inspector-2.12.0 mcp_inspector 2.12.0
+PATH=$PATH:$dir/bin
