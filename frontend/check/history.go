@@ -7,8 +7,22 @@ import (
 	"slices"
 
 	"github.com/ciresk/ciresk/frontend/api"
+	"github.com/ciresk/ciresk/frontend/client"
 	"github.com/ciresk/ciresk/frontend/worktree"
 )
+
+// WithHistory is for a job that was waited for apart from [Project.Run]. Only
+// this tree's last job has a known base, so any other is returned as it is.
+func (p *Project) WithHistory(ctx context.Context, c *client.Client, reply api.Reply[api.Summary]) api.Reply[api.Summary] {
+	last := p.last()
+	if last.id != reply.Data.ID || reply.Data.FailingTestsTotal == 0 || !reply.Data.State.Done() {
+		return reply
+	}
+	r := &run{Project: p, client: c, against: last.against}
+	reply = r.withHistory(ctx, api.SubmitRequest{Commit: last.commit}, reply)
+	reply.Data.Notes = append(reply.Data.Notes, r.notes...)
+	return reply
+}
 
 // withHistory relates a job's failing tests to its base commit. The verdict is
 // already known, so what goes wrong here becomes a note.

@@ -42,9 +42,24 @@ func (p *Project) noted(name string) string {
 	return strings.Trim(string(data), " \n\x00")
 }
 
+// A lastJob has what is needed to find the job's base later. Either commit may be empty.
+type lastJob struct {
+	id, commit, against string
+}
+
+func (p *Project) noteLast(j lastJob) { p.note(lastName, j.id+","+j.commit+","+j.against) }
+
+func (p *Project) last() lastJob {
+	fields := strings.Split(p.noted(lastName), ",")
+	if len(fields) != 3 {
+		return lastJob{}
+	}
+	return lastJob{fields[0], fields[1], fields[2]}
+}
+
 // LastJob returns the id of the latest job that someone asked for in this working tree.
 func (p *Project) LastJob() (string, error) {
-	if id := p.noted(lastName); id != "" {
+	if id := p.last().id; id != "" {
 		return id, nil
 	}
 	return "", api.Errorf(api.CodeNotFound, "no job has been run from %s yet; run `ciresk ci check`, or pick one from `ciresk ci jobs`", p.Root)

@@ -169,7 +169,7 @@ func (r *run) submit(ctx context.Context, req api.SubmitRequest, snap *worktree.
 	recorded := false
 	record := func(s api.Summary) {
 		if !recorded && !req.Speculative {
-			r.note(lastName, s.ID)
+			r.noteLast(lastJob{s.ID, req.Commit, r.against})
 		}
 		if !recorded && r.opts.Ref == "" {
 			r.acknowledge(r.client, had, snap)

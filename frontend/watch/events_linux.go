@@ -20,7 +20,7 @@ const (
 	// IN_CLOSE_WRITE is the only sign of a write through a memory mapping.
 	folderEvents = unix.IN_MODIFY | unix.IN_ATTRIB | unix.IN_CLOSE_WRITE | unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVE |
 		unix.IN_DELETE_SELF | unix.IN_MOVE_SELF | unix.IN_ONLYDIR | unix.IN_DONT_FOLLOW
-	markerWait = 2 * time.Second
+	markerWait = 10 * time.Second
 )
 
 // events gather changes from one inotify queue. It is used directly, because

@@ -126,10 +126,15 @@ func (c *cell) openRecords() (err error) {
 
 func (c *cell) startJobs() (err error) {
 	c.metrics = c.newMetrics()
+	fetcher, err := c.newFetcher()
+	if err != nil {
+		return err
+	}
 	c.jobs, err = jobs.New(jobs.Options{
 		DB: c.db, Storage: c.storage, Executor: c.executor, SpoolDir: filepath.Join(c.data, spoolDir), URL: c.url,
 		Retention: c.config.Retention, Audits: c.config.Audits, Finished: c.metrics.Job, Log: c.log,
 		Policy: c.config.policy, Secret: c.keys.Secret, SignArtifact: httpapi.ArtifactSigner(c.keys, c.url),
+		FetchRef: fetcher.Fetch,
 	})
 	if err == nil {
 		c.onClose(always(c.jobs.Close))
