@@ -3,14 +3,11 @@ package execution
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	repb "github.com/bazelbuild/remote-apis/build/bazel/remote/execution/v2"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/ciresk/ciresk/cas"
 	"github.com/ciresk/ciresk/execution/lease"
@@ -97,16 +94,4 @@ func outputBlobs(ctx context.Context, blobs cas.Blobs, result *repb.ActionResult
 		OutputFiles: files, OutputDirectories: result.GetOutputDirectories(),
 		StdoutDigest: result.GetStdoutDigest(), StderrDigest: result.GetStderrDigest(),
 	})
-}
-
-func statusOf(err error) *status.Status {
-	switch {
-	case errors.Is(err, cas.ErrNotFound):
-		return status.New(codes.FailedPrecondition, err.Error())
-	case errors.Is(err, cas.ErrInvalid):
-		return status.New(codes.InvalidArgument, err.Error())
-	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
-		return status.FromContextError(err)
-	}
-	return status.Convert(err)
 }

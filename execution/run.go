@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ciresk/ciresk/cas"
+	"github.com/ciresk/ciresk/cas/server"
 	"github.com/ciresk/ciresk/execution/lease"
 )
 
@@ -48,7 +49,7 @@ type Outcome struct {
 
 // Failure is the outcome of a run that err kept from giving a result.
 func Failure(err error) Outcome {
-	return Outcome{Response: &repb.ExecuteResponse{Status: statusOf(err).Proto()}, Release: func() {}}
+	return Outcome{Response: &repb.ExecuteResponse{Status: status.Convert(server.Status(err)).Proto()}, Release: func() {}}
 }
 
 func (o Outcome) code() codes.Code { return codes.Code(o.Response.GetStatus().GetCode()) }

@@ -124,7 +124,7 @@ func TestTimeoutsGetADefaultAndAreNeverShortened(t *testing.T) {
 			}
 			call.Exit(0)
 		}
-		c.wantStatus(<-c.start(within(time.Hour + 1)), codes.InvalidArgument, "maximum of 1h")
+		c.wantStatus(<-c.start(within(time.Hour+1)), codes.InvalidArgument, "maximum of 1h")
 		c.wantStatus(<-c.start(within(-1)), codes.InvalidArgument)
 	})
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/ciresk/ciresk/cas"
 	"github.com/ciresk/ciresk/cas/recent"
+	"github.com/ciresk/ciresk/cas/server"
 	"github.com/ciresk/ciresk/execution/lease"
 )
 
@@ -104,7 +105,11 @@ func (s *Service) Execute(req *repb.ExecuteRequest, stream repb.Execution_Execut
 	}
 	action, err := cas.FromProto(req.GetActionDigest())
 	if err != nil {
-		return statusOf(err).Err()
+		return server.Status(err)
+	}
+	priority := req.GetExecutionPolicy().GetPriority()
+	if priority < server.MinPriority || priority > server.MaxPriority {
+		return status.Errorf(codes.InvalidArgument, "priority %d: want %d to %d", priority, server.MinPriority, server.MaxPriority)
 	}
 	if !req.GetSkipCacheLookup() {
 		if result := s.lookUp(ctx, caller, action); result != nil {
@@ -114,9 +119,9 @@ func (s *Service) Execute(req *repb.ExecuteRequest, stream repb.Execution_Execut
 			return stream.Send(done)
 		}
 	}
-	op, err := s.start(ctx, caller, action, req.GetExecutionPolicy().GetPriority())
+	op, err := s.start(ctx, caller, action, priority)
 	if err != nil {
-		return statusOf(err).Err()
+		return server.Status(err)
 	}
 	return s.follow(op, stream)
 }

@@ -303,6 +303,7 @@ func TestBadRequestsAreRefused(t *testing.T) {
 		s.wait("reader", "operations/x").wantError(codes.PermissionDenied)
 		for _, req := range []*repb.ExecuteRequest{
 			{},
+			{ActionDigest: good, ExecutionPolicy: &repb.ExecutionPolicy{Priority: -1001}},
 			{ActionDigest: good, DigestFunction: repb.DigestFunction_MD5},
 			{ActionDigest: rig.Put(s, s.storage.Blobs(org), []byte("not an action")).Proto()},
 			{ActionDigest: s.action(func(_ *repb.Action, c *repb.Command) { c.Arguments = nil }).Proto()},

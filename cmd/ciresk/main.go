@@ -11,6 +11,7 @@ import (
 	urfave "github.com/urfave/cli/v2"
 
 	"github.com/ciresk/ciresk/cmd/internal/cell"
+	"github.com/ciresk/ciresk/cmd/internal/workercmd"
 	"github.com/ciresk/ciresk/frontend/cli"
 	"github.com/ciresk/ciresk/worker/sandbox"
 )
@@ -30,7 +31,7 @@ func main() {
 		Getenv:       os.Getenv,
 		ProbeSandbox: sandbox.Probe,
 		ProbeCaps:    sandbox.ProbeCaps,
-		Commands:     []*urfave.Command{},
+		Commands:     []*urfave.Command{workercmd.Command()},
 		CellCommands: []*urfave.Command{cell.Command()},
 	}.Run(ctx, os.Args[1:]))
 }

@@ -50,6 +50,7 @@ type config struct {
 		MaxSize size `yaml:"max_size"`
 	} `yaml:"storage"`
 	Worker    workerConfig   `yaml:"worker"`
+	Upstream  upstreamConfig `yaml:"upstream"`
 	Retention jobs.Retention `yaml:"retention"`
 	Audits    jobs.Audits    `yaml:"audits"`
 

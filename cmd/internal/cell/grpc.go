@@ -13,11 +13,13 @@ import (
 	"github.com/ciresk/ciresk/cas/server"
 	"github.com/ciresk/ciresk/execution"
 	"github.com/ciresk/ciresk/execution/lease"
+	"github.com/ciresk/ciresk/execution/remote"
 	"github.com/ciresk/ciresk/frontend/api"
 )
 
 func (c *cell) startGRPC() error {
-	options := []grpc.ServerOption{grpc.ChainUnaryInterceptor(c.keys.Unary), grpc.ChainStreamInterceptor(c.keys.Stream)}
+	hub := remote.NewHub(c.scheduler, remote.HubOptions{Log: c.log})
+	options := []grpc.ServerOption{grpc.ChainUnaryInterceptor(c.keys.Unary, hub.Unary), grpc.ChainStreamInterceptor(c.keys.Stream, hub.Stream)}
 	secure, err := c.tlsConfig()
 	if err != nil {
 		return err
@@ -27,7 +29,8 @@ func (c *cell) startGRPC() error {
 	}
 	c.grpc = grpc.NewServer(append(server.GRPCOptions(), options...)...)
 	c.onClose(always(server.Register(c.grpc, c.storage, server.Options{})))
-	executions := execution.Register(c.grpc, c.storage, c.executor, execution.ServiceOptions{Egress: c.egress, Log: c.log})
+	executions := execution.Register(c.grpc, c.storage, c.scheduler, execution.ServiceOptions{Egress: c.egress, Log: c.log})
+	hub.Register(c.grpc)
 	healthy := health.NewServer()
 	grpc_health_v1.RegisterHealthServer(c.grpc, healthy)
 	reflection.Register(c.grpc)
@@ -36,6 +39,7 @@ func (c *cell) startGRPC() error {
 	c.onClose(always(func() {
 		healthy.Shutdown()
 		executions.Close()
+		hub.Close()
 		defer time.AfterFunc(shutdownGrace, c.grpc.Stop).Stop()
 		c.grpc.GracefulStop()
 	}))

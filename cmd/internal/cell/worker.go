@@ -51,8 +51,10 @@ func (c *cell) startScheduler() error {
 // privatePaths are what no task may see.
 func (c *cell) privatePaths() []string {
 	paths := []string{c.data, c.config.file}
-	if key := c.config.TLS.Key; key != "" {
-		paths = append(paths, c.config.path(key))
+	for _, file := range append(c.config.Upstream.secretFiles(), c.config.TLS.Key) {
+		if file != "" {
+			paths = append(paths, c.config.path(file))
+		}
 	}
 	if oidc := c.config.OIDC; oidc != nil && oidc.ClientSecretFile != "" {
 		paths = append(paths, oidc.ClientSecretFile)
