@@ -37,6 +37,8 @@ once buildifier-8.5.1 conda buildifier=8.5.1
 PATH=$PATH:$dir/bin
 once gazelle-0.51.3 go_tool github.com/bazelbuild/bazel-gazelle/cmd/gazelle@v0.51.3
 PATH=$PATH:$dir/bin
+once bazel-9.0.0 conda bazel=9.0.0
+PATH=$PATH:$dir/bin
 if ! command -v cargo >/dev/null; then
   once rust conda rust
   PATH=$PATH:$dir/bin

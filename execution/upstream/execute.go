@@ -137,8 +137,18 @@ func (c *Cluster) started(t *task) {
 func (c *Cluster) execute(ctx context.Context, t *task, action cas.Digest, priority int32) (*repb.ExecuteResponse, error) {
 	service := repb.NewExecutionClient(c.remote.Conn())
 	large := grpc.MaxCallRecvMsgSize(cas.MaxMessageBytes)
-	streaming, stop := context.WithCancel(ctx)
+	streaming, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
+	// A cancel needs the operation's name, so it waits a little for the first message.
+	unnamed, named := context.WithCancel(streaming)
+	defer named()
+	defer context.AfterFunc(ctx, func() {
+		select {
+		case <-unnamed.Done():
+		case <-time.After(cancelWait):
+		}
+		stop()
+	})()
 	stream, err := service.Execute(streaming, &repb.ExecuteRequest{
 		InstanceName: c.remote.Instance(), ActionDigest: action.Proto(), SkipCacheLookup: true,
 		ExecutionPolicy: &repb.ExecutionPolicy{Priority: priority},
@@ -165,6 +175,7 @@ func (c *Cluster) execute(ctx context.Context, t *task, action cas.Digest, prior
 			continue
 		}
 		name, breaks = op.GetName(), 0
+		named()
 		if op.GetDone() {
 			return responseOf(op)
 		}
