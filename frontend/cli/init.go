@@ -6,7 +6,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
 	"strings"
 
@@ -24,7 +23,7 @@ func initCommand() *urfave.Command {
 	return &urfave.Command{
 		Name: "init", Usage: "Write a working manifest for this repository", Category: categorySetup,
 		Description: `It knows Go, cargo, Node, Python, make and CMake projects, and writes
-` + manifest.Path + ` in the nearest folder at or above this one that holds one.
+` + manifest.Path + ` at the top of the project that this folder is in.
 
 Examples:
   ciresk ci init && ciresk ci check
@@ -83,8 +82,7 @@ func runInit(c *call) error {
 	})
 }
 
-// nearestProject returns the nearest folder that holds a project or a manifest,
-// else the top of the tree, with the files there that a task would see.
+// nearestProject returns the folder that gets the manifest, with the files there that a task would see.
 func (c *call) nearestProject() (dir string, files fs.FS, err error) {
 	if dir, err = os.Getwd(); err == nil {
 		dir, err = filepath.EvalSymlinks(dir)
@@ -101,15 +99,9 @@ func (c *call) nearestProject() (dir string, files fs.FS, err error) {
 	if err != nil {
 		return "", nil, err
 	}
-	for at := path.Clean(tree.Path(dir)); ; at = path.Dir(at) {
-		if files, err = fs.Sub(view, at); err != nil {
-			return "", nil, err
-		}
-		dir = filepath.Join(tree.Root, filepath.FromSlash(at))
-		if _, err := os.Lstat(filepath.Join(dir, manifest.Path)); err == nil || at == "." || starter.IsProject(files) {
-			return dir, files, nil
-		}
-	}
+	at := starter.Root(view, tree.Path(dir))
+	files, err = fs.Sub(view, at)
+	return filepath.Join(tree.Root, filepath.FromSlash(at)), files, err
 }
 
 func writeManifest(file, text string, force bool) error {

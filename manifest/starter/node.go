@@ -178,7 +178,7 @@ func nodeProject(f folder) (*project, error) {
 	if err != nil {
 		return nil, err
 	}
-	dirs, err := targets.WorkspacePackages(f)
+	dirs, err := targets.WorkspacePackages(f.FS)
 	if err != nil {
 		return nil, err
 	}
