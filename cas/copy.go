@@ -3,6 +3,7 @@ package cas
 import (
 	"bytes"
 	"context"
+	"io"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -14,7 +15,7 @@ const (
 )
 
 // Copy gives dst those of the blobs that it lacks.
-func Copy(ctx context.Context, dst, src Blobs, digests []Digest) error {
+func Copy(ctx context.Context, dst Sink, src Blobs, digests []Digest) error {
 	missing, err := dst.Missing(ctx, digests)
 	if err != nil {
 		return err
@@ -47,7 +48,7 @@ func Copy(ctx context.Context, dst, src Blobs, digests []Digest) error {
 	return group.Wait()
 }
 
-func copyBatch(ctx context.Context, dst, src Blobs, digests []Digest) error {
+func copyBatch(ctx context.Context, dst Sink, src Blobs, digests []Digest) error {
 	blobs := make([]Blob, 0, len(digests))
 	err := src.Read(ctx, digests, func(b Blob) error {
 		blobs = append(blobs, Blob{Digest: b.Digest, Data: bytes.Clone(b.Data)})
@@ -59,11 +60,18 @@ func copyBatch(ctx context.Context, dst, src Blobs, digests []Digest) error {
 	return dst.Put(ctx, blobs...)
 }
 
-func copyStream(ctx context.Context, dst, src Blobs, d Digest) error {
+func copyStream(ctx context.Context, dst Sink, src Blobs, d Digest) error {
 	r, err := src.Open(ctx, d, 0)
 	if err != nil {
 		return err
 	}
 	defer r.Close()
 	return dst.Write(ctx, d, r)
+}
+
+// A Sink is the part of [Blobs] that takes a copy.
+type Sink interface {
+	Missing(ctx context.Context, digests []Digest) ([]Digest, error)
+	Put(ctx context.Context, blobs ...Blob) error
+	Write(ctx context.Context, d Digest, r io.Reader) error
 }

@@ -103,15 +103,13 @@ func (x *index) put(it item) (old item, replaced bool) {
 }
 
 // relocate points it at a copy of its record, unless it was dropped meanwhile.
-func (x *index) relocate(it item, to place) bool {
+func (x *index) relocate(it item, to place) {
 	sh := x.lock(it.key)
 	defer sh.mu.Unlock()
-	e, ok := sh.entries[it.key]
-	if ok = ok && e.place == it.place; ok {
+	if e, ok := sh.entries[it.key]; ok && e.place == it.place {
 		e.place = to
 		sh.entries[it.key] = e
 	}
-	return ok
 }
 
 // remove takes it out, unless it has moved or was used after cutoff.

@@ -21,14 +21,29 @@ func (s *Store) rewrite(ctx context.Context, packs []*pack, cutoff int64) error 
 	}
 	contents := s.contents(packs)
 	for _, p := range packs {
-		if err := s.copyOut(ctx, contents[p.id], cutoff); err != nil {
-			return err
+		items := contents[p.id]
+		err := s.copyOut(ctx, items, cutoff)
+		if err == nil {
+			err = s.unlinkPack(p, items)
 		}
-		if err := s.removePack(p, contents[p.id]); err != nil {
-			return err
+		if err != nil {
+			return errors.Join(err, s.voidMoved(items))
 		}
+		// Closing is what frees the blocks, and can be slow, so it is done out of turn.
+		p.file.Close()
+		s.room.add(-p.charged.Load())
 	}
 	return nil
+}
+
+// voidMoved is for a pack that stays after all: the results copied out of it must not outlive their copies.
+func (s *Store) voidMoved(items []item) error {
+	s.takeTurn()
+	defer s.endTurn()
+	return s.void(slices.DeleteFunc(items, func(it item) bool {
+		now, ok := s.index.peek(it.key)
+		return it.kind != kindResult || ok && now.place == it.place
+	}))
 }
 
 // sealAny makes sure that none of packs is the active one, and that there is an active one.
@@ -121,27 +136,14 @@ func (s *Store) move(copies *batch, from []item) error {
 	}
 	s.room.add(copies.charge())
 	return s.writeGroup([]*batch{copies}, func([]*batch) error {
-		var results []item
 		for i, it := range kept {
-			if s.index.relocate(from[i], it.place) && it.kind == kindResult {
-				results = append(results, from[i])
-			}
+			s.index.relocate(from[i], it.place)
 		}
-		return s.void(results)
+		return nil
 	})
 }
 
-// removePack deletes p and forgets those of items that still lie in it.
-func (s *Store) removePack(p *pack, items []item) error {
-	if err := s.unlinkPack(p, items); err != nil {
-		return err
-	}
-	// Closing is what frees the blocks, and can be slow, so it is done out of turn.
-	err := p.file.Close()
-	s.room.add(-p.charged.Load())
-	return err
-}
-
+// unlinkPack deletes p and forgets those of items that still lie in it.
 func (s *Store) unlinkPack(p *pack, items []item) error {
 	s.takeTurn()
 	defer s.endTurn()

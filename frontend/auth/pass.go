@@ -42,7 +42,7 @@ type Pass struct {
 
 func newPass(k *key, scopes []api.Scope, alive context.Context, expires time.Time) *Pass {
 	p := api.Principal{Org: k.Org, KeyID: k.ID, Name: k.Name, Tier: k.Tier, Scopes: scopes}
-	return &Pass{Principal: p, Expires: expires, caller: callerOf(p), alive: alive, limiter: k.limiter}
+	return &Pass{Principal: p, Expires: expires, caller: CallerOf(p), alive: alive, limiter: k.limiter}
 }
 
 func passed(t time.Time) bool { return !t.IsZero() && !time.Now().Before(t) }

@@ -51,7 +51,8 @@ func CheckScopes(scopes []api.Scope, tier api.Tier) error {
 // trustedResults is the action-cache partition of REAPI callers. The job service has others.
 const trustedResults = "reapi"
 
-func callerOf(p api.Principal) cas.Caller {
+// CallerOf is p as the REAPI services see it.
+func CallerOf(p api.Principal) cas.Caller {
 	c := cas.Caller{Org: p.Org, Name: "key:" + p.KeyID, Partitions: []string{trustedResults}}
 	if p.Tier != api.Trusted {
 		c.Untrusted, c.Partitions = true, []string{trustedResults + "/untrusted/" + p.KeyID, trustedResults}

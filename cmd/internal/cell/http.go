@@ -20,6 +20,7 @@ func (c *cell) startHTTP() error {
 	c.mux = http.NewServeMux()
 	c.api = httpapi.New(c.mux, httpapi.Options{Jobs: c.jobs, Auth: c.keys, Storage: c.storage, Log: c.log, Observe: c.metrics.Request})
 	c.mountOperations()
+	c.mountStore()
 	if err := c.mountAccess(); err != nil {
 		return err
 	}

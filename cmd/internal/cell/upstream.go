@@ -12,6 +12,7 @@ import (
 )
 
 type upstreamConfig struct {
+	Storage   *storageConfig   `yaml:"storage"`
 	Execution *executionConfig `yaml:"execution"`
 }
 
@@ -39,11 +40,14 @@ type executionConfig struct {
 }
 
 // secretFiles are the connections' credentials.
-func (u upstreamConfig) secretFiles() []string {
-	if u.Execution == nil {
-		return nil
+func (u upstreamConfig) secretFiles() (files []string) {
+	if s := u.Storage; s != nil {
+		files = append(files, s.Connection.Key, s.Connection.TokenFile, s.SecretFile)
 	}
-	return []string{u.Execution.Connection.Key, u.Execution.Connection.TokenFile}
+	if e := u.Execution; e != nil {
+		files = append(files, e.Connection.Key, e.Connection.TokenFile)
+	}
+	return files
 }
 
 // dial returns a client that closes with the cell. Where names the settings in an error.
