@@ -195,3 +195,14 @@ func TestEveryGRPCMethodChecksKeyScopeAndOrganization(t *testing.T) {
 		})
 	}
 }
+
+func TestRevocationDisconnectsAWorker(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "")
+	c := w.serve("worker: {enabled: false}")
+	key := c.keyFor(t, api.CreateKeyRequest{Shared: true})
+	worker := w.using(c, key.Token).start("worker", "--cell", c.grpc, "--data", scratchDir(t), "--allow-unisolated")
+	worker.await("joined the cell")
+	w.using(c, c.token).ok("key", "revoke", key.ID)
+	worker.await("revoked")
+}

@@ -2,12 +2,10 @@ package httpapi
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"io"
 	"log/slog"
 	"net/http"
-	"strings"
 	"sync"
 	"time"
 
@@ -16,9 +14,6 @@ import (
 	"github.com/ciresk/ciresk/frontend/auth"
 	"github.com/ciresk/ciresk/frontend/route"
 )
-
-// stall is how long a client may leave a body unsent or an answer unread.
-const stall = time.Minute
 
 // An exchange is one request and its answer.
 type exchange struct {
@@ -43,11 +38,8 @@ type exchange struct {
 func (s *Server) handler(info *route.Info, serve func(*exchange) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		start := time.Now()
-		x := &exchange{server: s, route: info, id: requestID(r), ctx: r.Context(), r: r, w: w, control: http.NewResponseController(w)}
+		x := &exchange{server: s, route: info, id: route.Begin(w, r), ctx: r.Context(), r: r, w: w, control: http.NewResponseController(w)}
 		defer x.finish()
-		w.Header().Set(route.RequestIDHeader, x.id)
-		w.Header().Set("Cache-Control", "no-store")
-		w.Header().Set("X-Content-Type-Options", "nosniff")
 
 		err := x.run(serve)
 		var refusal *api.Error
@@ -66,19 +58,7 @@ func (s *Server) handler(info *route.Info, serve func(*exchange) error) http.Han
 	})
 }
 
-func requestID(r *http.Request) string {
-	const allowed = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_.:"
-	if id := r.Header.Get(route.RequestIDHeader); id != "" && len(id) <= 128 && strings.Trim(id, allowed) == "" {
-		return id
-	}
-	return rand.Text()
-}
-
 func (x *exchange) run(serve func(*exchange) error) (err error) {
-	if x.r.ContentLength != 0 {
-		// This also bounds how long net/http drains the body of a request that is refused.
-		_ = x.control.SetReadDeadline(time.Now().Add(stall))
-	}
 	if !x.route.Public {
 		if x.pass, err = x.server.Auth.AdmitFrom(x.r, auth.Bearer(x.r.Header.Get("Authorization")), auth.ForAPI); err != nil {
 			return err

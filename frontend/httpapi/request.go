@@ -42,7 +42,7 @@ func (b *watchedBody) Read(p []byte) (int, error) {
 	if x.ctx.Err() != nil {
 		return 0, context.Cause(x.ctx)
 	}
-	_ = x.control.SetReadDeadline(time.Now().Add(stall))
+	_ = x.control.SetReadDeadline(time.Now().Add(route.Stall))
 	n, err := x.r.Body.Read(p)
 	if b.ended = errors.Is(err, io.EOF); b.ended {
 		// From here on, a deadline would end the wait for the answer.

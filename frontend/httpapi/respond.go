@@ -87,7 +87,7 @@ func (x *exchange) envelope(status int, envelope any) error {
 
 // Write adds to the answer's body.
 func (x *exchange) Write(p []byte) (int, error) {
-	_ = x.control.SetWriteDeadline(time.Now().Add(stall))
+	_ = x.control.SetWriteDeadline(time.Now().Add(route.Stall))
 	return x.w.Write(p)
 }
 

@@ -1,7 +1,7 @@
 // Package mcp offers the job service to agents as nine MCP tools, over
 // Streamable HTTP and over standard input and output.
 //
-// Invariants: every call ends within the minute that clients allow, and every
+// Invariants: no wait outlasts the minute that clients allow a call, and every
 // result fits in their context. Clients show a model only the structured body,
 // so the budget, the next command and each cut are stated there. The caller's
 // scopes, which the job service checks, are the boundary; the hints are not.
@@ -10,6 +10,7 @@ package mcp
 import (
 	"context"
 	"fmt"
+	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -64,6 +65,8 @@ type Options struct {
 	Tree WorkingTree
 	// Actor and Session, where set, outrank what the client says of itself.
 	Actor, Session string
+	// Finished, if set, hears of each call. Its code is empty on success.
+	Finished func(ctx context.Context, tool string, code api.Code, took time.Duration)
 }
 
 const instructions = `Ciresk CI tells you whether code passes its checks. Start a job with run, then call job_wait until the verdict is no longer "running".
@@ -116,8 +119,12 @@ func add[In, Out any](s *server, tool *sdk.Tool, serve func(*call, In) (api.Repl
 		c := &call{ctx: ctx, request: request, tree: s.Tree, who: s.attribute(request)}
 		var reply api.Reply[Out]
 		var err error
+		start := time.Now()
 		if c.Cell, err = s.Open(ctx); err == nil {
 			reply, err = serve(c, in)
+		}
+		if s.Finished != nil {
+			s.Finished(ctx, tool.Name, codeOf(ctx, err), time.Since(start))
 		}
 		switch {
 		case err != nil:
@@ -127,6 +134,16 @@ func add[In, Out any](s *server, tool *sdk.Tool, serve func(*call, In) (api.Repl
 		}
 		return c.result(reply.Data, trailer{Budget: reply.Budget, Next: reply.Next, Truncated: reply.Truncated})
 	})
+}
+
+func codeOf(ctx context.Context, err error) api.Code {
+	switch {
+	case err == nil:
+		return ""
+	case ctx.Err() != nil:
+		return api.CodeCancelled
+	}
+	return api.AsError(err).Code
 }
 
 // A trailer follows the data's own fields in a result's body.

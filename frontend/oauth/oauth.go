@@ -51,7 +51,7 @@ func Mount(mux *http.ServeMux, sessions *session.Sessions) {
 // APIResource, after the cell's URL, names the HTTP API and REAPI as a resource.
 const APIResource = "/v1/ci"
 
-// personalScopes leave out the one that only a machine has a use for.
+// personalScopes leave out those that only a machine has a use for.
 func personalScopes() []api.Scope {
 	return append(auth.DefaultScopes(), api.ScopeAdmin, api.ScopeOperator)
 }

@@ -77,11 +77,10 @@ func New(mux *http.ServeMux, opts Options) (*Sessions, error) {
 // and scripts; a handler that needs more sets its own Content-Security-Policy.
 func (s *Sessions) Protect(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		route.Begin(w, r)
 		h := w.Header()
 		h.Set("Content-Security-Policy", "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'")
-		h.Set("X-Content-Type-Options", "nosniff")
 		h.Set("Referrer-Policy", "same-origin")
-		h.Set("Cache-Control", "no-store")
 		switch {
 		case s.Site.Rebound(r):
 			Problem(w, http.StatusForbidden, route.ReboundAdvice)

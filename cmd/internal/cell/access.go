@@ -16,6 +16,6 @@ func (c *cell) mountAccess() (err error) {
 	}
 	httpapi.Handle(c.api, route.SignInLink, c.sessions.Link)
 	oauth.Mount(c.mux, c.sessions)
-	mcp.Mount(c.mux, mcp.HTTPOptions{Version: c.version, Jobs: c.jobs, Auth: c.keys, Storage: c.storage, Site: site})
+	mcp.Mount(c.mux, mcp.HTTPOptions{Version: c.version, Jobs: c.jobs, Auth: c.keys, Storage: c.storage, Site: site, Log: c.log, Observe: c.metrics.Request})
 	return nil
 }
