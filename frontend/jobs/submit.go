@@ -14,6 +14,7 @@ import (
 	"github.com/ciresk/ciresk/cas"
 	"github.com/ciresk/ciresk/frontend/api"
 	"github.com/ciresk/ciresk/frontend/plan"
+	"github.com/ciresk/ciresk/frontend/worktree"
 )
 
 // Submit returns once the job is stored. It is the caller's own new job, or an
@@ -86,6 +87,7 @@ func (s *Service) submit(ctx context.Context, p api.Principal, req api.SubmitReq
 		if req.Tree.Root, req.Commit, err = s.opts.FetchRef(ctx, s.opts.Storage.Blobs(p.Org), req.Repo, req.Ref); err != nil {
 			return answer{}, err
 		}
+		req.Repo = cmp.Or(worktree.RepoName(req.Repo), req.Repo)
 	}
 	rec := record{
 		Job: api.Job{
