@@ -52,3 +52,7 @@ mcp_inspector() {
 }
 once mcp-inspector-2.12.0 mcp_inspector 2.12.0
 PATH=$PATH:$dir/bin
+once claude-code-2.1.358 npm_packages @anthropic-ai/claude-code@2.1.358
+export CIRESK_TEST_CLAUDE=$dir/node_modules/.bin/claude
+# Tests may provision toolchains from conda-forge.
+export CIRESK_TEST_CONDA=1

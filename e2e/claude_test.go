@@ -111,15 +111,15 @@ func TestContentGuardTakesEffectInClaudeCode(t *testing.T) {
 	model = newScriptedModel(t, inOrder(
 		bashMove("cat settings.env >&2; echo and more"),
 		move{tool: "Read", input: fmt.Sprintf(`{"file_path":%q}`, w.path("settings.env"))},
-		bashMove("seq 20000; cat settings.env"),
+		bashMove("cat settings.env; seq 20000"),
 		bashMove("cat answer"),
 		move{text: "Nothing to hide."},
 	))
 	w.claude(model, "Read the settings.").exits(0).says("Nothing to hide.")
 	results, requests := model.heard()
 	wantResults(t, results, "withheld this result", "withheld this result", "withheld this result", "42")
-	if strings.Contains(requests, tail) {
-		t.Error("a tool's result reached the model")
+	if strings.Contains(requests, tail) || strings.Contains(requests, "tool-results/") {
+		t.Error("a tool's result, or the file that holds it, reached the model")
 	}
 
 	model = newScriptedModel(t, inOrder(bashMove("echo "+head+tail+" > leaked"), move{text: "The token is " + head + tail}))

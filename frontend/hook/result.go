@@ -20,7 +20,7 @@ func decode(raw json.RawMessage) (value any) {
 	return value
 }
 
-// textsOf lists the strings of a value. A key goes with its string, since that
+// textsOf lists the keys and strings of a value. A key goes with its string, since that
 // is how some secrets are known. Pictures are not text.
 func textsOf(raw json.RawMessage) []string {
 	var texts []string
@@ -28,16 +28,20 @@ func textsOf(raw json.RawMessage) []string {
 	visit = func(key string, value any) {
 		switch value := value.(type) {
 		case string:
-			if value != "" {
-				texts = append(texts, strings.TrimPrefix(key+": ", ": ")+value)
+			if text := strings.TrimPrefix(key+": ", ": ") + value; text != "" {
+				texts = append(texts, text)
 			}
 		case json.Number:
 			visit(key, value.String())
+		case bool, nil:
+			visit(key, "")
 		case []any:
+			visit(key, "")
 			for _, item := range value {
 				visit("", item)
 			}
 		case map[string]any:
+			visit(key, "")
 			for _, key := range slices.Sorted(maps.Keys(value)) {
 				if key != "base64" && (key != "data" || value["type"] != "image" && value["type"] != "base64") {
 					visit(key, value[key])
