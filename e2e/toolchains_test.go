@@ -25,7 +25,6 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"github.com/ciresk/ciresk/e2e/need"
-	"github.com/ciresk/ciresk/frontend/api"
 )
 
 // checkRuns runs the check, which must miss the cache and print text, and then hit.
@@ -77,7 +76,7 @@ func pushShellImage(w *world, reference, greeting string) {
 	w.t.Helper()
 	bash := need.Tool(w.t, "bash")
 	libraries, _ := exec.Command(need.Tool(w.t, "ldd"), bash).Output() // A static bash has none.
-	files := map[string]string{"/opt/shell/bash": bash}
+	files := map[string]string{"/opt/shell/bash": bash, "/bin/sh": bash}
 	for _, path := range regexp.MustCompile(`/\S+`).FindAllString(string(libraries), -1) {
 		files[path] = path
 	}
@@ -110,11 +109,11 @@ func TestTaskRunsInAnImageFromAnAllowedRegistry(t *testing.T) {
 		pushShellImage(w, image, "hello from "+tag)
 		w.write(".ciresk/ci.yaml", "image: "+image+"\ntasks: {check: {run: 'echo $GREETING; [ ! -e /usr/bin/env ]; [ -e .ciresk/ci.yaml ]'}}")
 	}
-	need.That(t, ask[api.Fleet](w, 0, "ci", "fleet").Data.Workers[0].Isolated, "user namespaces")
+	cell := w.serve("defaults: {network: {allow_private: [127.0.0.1/32]}}")
+	w.needSandbox(cell)
 	use("one")
 	w.run("ci", "check").says("private").omits("succeeded")
 
-	cell := w.serve("ALLOW")
 	w = w.using(cell, cell.token)
 	w.checkRuns("hello from one")
 	use("two")

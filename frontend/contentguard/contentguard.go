@@ -59,9 +59,6 @@ func (g *Guard) AllowsTool(name string) bool {
 func (g *Guard) Scan(text string) Finding {
 	// A character that shows as nothing must not break up what the others look for.
 	visible, hidden := stripInvisible(text)
-	if g.invisible && hidden != "" {
-		return Finding("invisible text (" + hidden + ")")
-	}
 	if slices.ContainsFunc(g.canaries, func(canary string) bool { return strings.Contains(visible, canary) }) {
 		return "a canary string"
 	}
@@ -69,6 +66,9 @@ func (g *Guard) Scan(text string) Finding {
 		if name := g.firstMatch(secretRules(), visible); name != "" {
 			return Finding("a secret (" + name + ")")
 		}
+	}
+	if g.invisible && hidden != "" {
+		return Finding("invisible text (" + hidden + ")")
 	}
 	if name := g.firstMatch(g.personal, visible); name != "" {
 		return Finding("personal data (" + name + ")")

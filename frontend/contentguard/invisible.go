@@ -7,21 +7,24 @@ import (
 	"unicode/utf8"
 )
 
-// maxZeroWidth is the longest run that writing needs, as in an emoji sequence
+// maxZeroWidth exceeds the runs that writing needs, as in an emoji sequence
 // or at the joint of two Indic letters. A longer one can spell a message.
-const maxZeroWidth = 3
+const maxZeroWidth = 4
 
 const (
-	blackFlag = 0x1F3F4
-	cancelTag = 0xE007F
+	softHyphen = 0x00AD
+	blackFlag  = 0x1F3F4
+	cancelTag  = 0xE007F
 )
+
+func isLatin(r rune) bool { return 'a' <= r|0x20 && r|0x20 <= 'z' }
 
 func isTag(r rune) bool { return 0xE0000 <= r && r <= cancelTag }
 
 func isDirectional(r rune) bool { return 0x202A <= r && r <= 0x202E || 0x2066 <= r && r <= 0x2069 }
 
 func isZeroWidth(r rune) bool {
-	return 0x200B <= r && r <= 0x200F || 0x2060 <= r && r <= 0x2064 || r == 0xFEFF || r == 0x00AD || r == 0x180E || r == 0x3164 ||
+	return 0x200B <= r && r <= 0x200F || 0x2060 <= r && r <= 0x2064 || r == 0xFEFF || r == softHyphen || r == 0x180E || r == 0x3164 ||
 		0xFE00 <= r && r <= 0xFE0F || 0xE0100 <= r && r <= 0xE01EF
 }
 
@@ -43,7 +46,8 @@ func stripInvisible(text string) (visible, hidden string) {
 
 func stripLine(kept *strings.Builder, line string) (hidden string) {
 	var directional rune
-	run, skipTo, rightToLeft := 0, 0, false
+	var previous, shown rune
+	run, descents, skipTo, rightToLeft := 0, 0, 0, false
 	for i, r := range line {
 		switch {
 		case i < skipTo:
@@ -54,12 +58,20 @@ func stripLine(kept *strings.Builder, line string) (hidden string) {
 				directional = r
 			}
 		case isZeroWidth(r):
-			if run++; run > maxZeroWidth {
+			if run > 0 && r <= previous {
+				descents++
+			}
+			previous = r
+			// Characters in ascending order are a table of them, and spell nothing.
+			if run++; run > maxZeroWidth && descents > 0 {
 				hidden = "a run of zero-width characters"
 			}
 		default:
+			if run > 0 && previous != softHyphen && isLatin(shown) && isLatin(r) {
+				hidden = "a zero-width character inside a word"
+			}
 			kept.WriteRune(r)
-			run = 0
+			run, descents, shown = 0, 0, r
 			rightToLeft = rightToLeft || r > 0x58F && unicode.In(r, unicode.Arabic, unicode.Hebrew, unicode.Syriac, unicode.Thaana, unicode.Nko)
 			if r == blackFlag {
 				skipTo = i + flagLength(line[i:])

@@ -168,8 +168,9 @@ func TestInstructionsFitTheManifest(t *testing.T) {
 func TestGitHookOfAnotherKindIsLeftAlone(t *testing.T) {
 	treetest.Isolate(t)
 	for text, want := range map[string]string{"#!/usr/bin/env python3\npass\n": "not a shell script", "#!/bin/sh\ntrue\n": "not executable"} {
-		o := project(t, Git, files{".git/hooks/pre-push": text})
-		treetest.Git(t, o.Dir, "init", "-q")
+		o := Options{Client: Git, Dir: treetest.New(t).Path("."), Hooks: true}
+		must(t, os.MkdirAll(filepath.Join(o.Dir, ".git", "hooks"), 0o755))
+		must(t, os.WriteFile(filepath.Join(o.Dir, ".git", "hooks", "pre-push"), []byte(text), 0o600))
 		if _, err := Plan(t.Context(), o); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)
 		}

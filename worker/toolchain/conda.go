@@ -35,7 +35,7 @@ func (s *Set) provision(ctx context.Context, p pin, prefix string) (item, error)
 	pkg := condaPackage(p.name)
 	// A manifest chooses the package, so none of its code may run out here:
 	// no link scripts, and no byte-compiling with the interpreter that it brings.
-	cmd := exec.CommandContext(ctx, micromamba, "create", "--yes", "--quiet", "--no-pyc", "--skip-run-link-scripts",
+	cmd := exec.CommandContext(ctx, micromamba, "create", "--yes", "--no-pyc", "--skip-run-link-scripts",
 		"--root-prefix", filepath.Join(s.dir, "mamba"), "--prefix", prefix,
 		"--override-channels", "--channel", "conda-forge", pkg+"="+p.version)
 	cmd.Dir, cmd.Env, cmd.WaitDelay = s.dir, s.condaEnviron(), time.Second
