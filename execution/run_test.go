@@ -226,6 +226,29 @@ func TestInputsAndOutputsAreHeldWhileNeeded(t *testing.T) {
 	})
 }
 
+func TestAQueuedActionsInputsOutliveEviction(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const limit = 32 << 20
+		storage := rig.Store(t, limit)
+		blobs := storage.Blobs(org)
+		s := execution.New(storage, execution.Options{Grace: time.Hour})
+		defer s.Close()
+		input, bystander := rig.Put(t, blobs, []byte("input")), rig.Put(t, blobs, []byte("bystander"))
+		root := rig.PutMessage(t, blobs, &repb.Directory{Files: []*repb.FileNode{{Name: "f", Digest: input.Proto()}}})
+		go s.Run(t.Context(), execution.Request{Org: org, Action: rig.Action(t, blobs, "x", rig.Over(root))})
+		synctest.Wait()
+		filler, random := make([]byte, 1<<20), rand.NewChaCha8([32]byte{})
+		for range 2 * limit / len(filler) {
+			time.Sleep(time.Second)
+			_, _ = random.Read(filler)
+			rig.Put(t, blobs, filler)
+		}
+		if missing, err := blobs.Missing(t.Context(), []cas.Digest{input, root, bystander}); !slices.Equal(missing, []cas.Digest{bystander}) {
+			t.Errorf("evicted %v (%v), want only the bystander %s", missing, err, bystander)
+		}
+	})
+}
+
 func TestAResultWhoseOutputIsGoneIsRunAgain(t *testing.T) {
 	withCell(t, execution.Options{}, func(c cell) {
 		w := c.worker("w", 1)

@@ -10,7 +10,6 @@ import (
 	"net"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -35,16 +34,16 @@ import (
 const org = "acme"
 
 type cell struct {
-	*testing.T
+	testing.TB
 	*execution.Scheduler
 	storage cas.Storage
 	address string
-	// blobCalls counts the requests that workers make beside their sessions.
-	blobCalls atomic.Int64
+	// requests counts the requests that workers make.
+	requests atomic.Int64
 }
 
-func newCell(t *testing.T, silenceLimit time.Duration) *cell {
-	c := &cell{T: t, storage: rig.Store(t, 0)}
+func newCell(t testing.TB, silenceLimit time.Duration) *cell {
+	c := &cell{TB: t, storage: rig.Store(t, 0)}
 	c.Scheduler = execution.New(c.storage, execution.Options{Grace: time.Hour, Attempts: 100})
 	hub := remote.NewHub(c.Scheduler, remote.HubOptions{SilenceLimit: silenceLimit})
 	callers := rig.Callers{
@@ -54,11 +53,15 @@ func newCell(t *testing.T, silenceLimit time.Duration) *cell {
 		"user":    {Org: org, Rights: cas.RightRead | cas.RightUpload | cas.RightExecute},
 	}
 	count := func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-		c.blobCalls.Add(1)
+		c.requests.Add(1)
 		return handler(ctx, req)
 	}
+	countStream := func(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+		c.requests.Add(1)
+		return handler(srv, stream)
+	}
 	s := grpc.NewServer(append(server.GRPCOptions(),
-		grpc.ChainUnaryInterceptor(count, callers.Unary, hub.Unary), grpc.ChainStreamInterceptor(callers.Stream, hub.Stream))...)
+		grpc.ChainUnaryInterceptor(count, callers.Unary, hub.Unary), grpc.ChainStreamInterceptor(countStream, callers.Stream, hub.Stream))...)
 	t.Cleanup(server.Register(s, c.storage, server.Options{}))
 	hub.Register(s)
 	listener := listen(t)
@@ -68,7 +71,7 @@ func newCell(t *testing.T, silenceLimit time.Duration) *cell {
 	return c
 }
 
-func listen(t *testing.T) net.Listener {
+func listen(t testing.TB) net.Listener {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
@@ -81,7 +84,7 @@ func plain(address, token string) client.Config {
 	return client.Config{Address: address, Token: token}
 }
 
-type worker struct {
+type served struct {
 	*rig.Worker
 	drain chan struct{}
 	kill  func()
@@ -90,14 +93,14 @@ type worker struct {
 	err   error
 }
 
-func (c *cell) worker(name, token string) *worker {
+func (c *cell) worker(name, token string) *served {
 	w := rig.NewWorker(name, 2)
 	return c.serve(w, w, c.address, token)
 }
 
-func (c *cell) serve(steered *rig.Worker, runner lease.Runner, address, token string) *worker {
+func (c *cell) serve(steered *rig.Worker, runner lease.Runner, address, token string) *served {
 	ctx, cancel := context.WithCancel(c.Context())
-	w := &worker{Worker: steered, drain: make(chan struct{}), kill: cancel, ended: make(chan struct{})}
+	w := &served{Worker: steered, drain: make(chan struct{}), kill: cancel, ended: make(chan struct{})}
 	cache := rig.Store(c, 0)
 	go func() {
 		defer close(w.ended)
@@ -111,7 +114,7 @@ func (c *cell) start(ctx context.Context, observer execution.Observer, edits ...
 	req := execution.Request{Org: org, Action: rig.Action(c, c.storage.Blobs(org), "x", edits...), Observer: observer}
 	done := make(chan execution.Outcome, 1)
 	go func() {
-		out := c.Scheduler.Run(ctx, req)
+		out := c.Run(ctx, req)
 		out.Release()
 		done <- out
 	}()
@@ -135,8 +138,8 @@ func (c *cell) read(blobs cas.Blobs, d cas.Digest) []byte {
 	return data
 }
 
-// tree stores files by their paths.
-func (c *cell) tree(files map[string]string) cas.Digest {
+// tree lays files over base, by their paths.
+func (c *cell) tree(base cas.Digest, files map[string]string) cas.Digest {
 	blobs := c.storage.Blobs(org)
 	editor := merkle.NewReader(blobs, nil).Edit()
 	entries := map[string]merkle.Entry{}
@@ -145,7 +148,7 @@ func (c *cell) tree(files map[string]string) cas.Digest {
 		contents = append(contents, cas.NewBlob([]byte(text)))
 		entries[path] = merkle.Entry{Kind: merkle.File, Digest: cas.Sum([]byte(text))}
 	}
-	root, err := editor.Graft(c.Context(), cas.Empty, entries)
+	root, err := editor.Graft(c.Context(), base, entries)
 	c.check(err)
 	c.check(blobs.Put(c.Context(), append(contents, editor.Blobs()...)...))
 	return root
@@ -183,18 +186,18 @@ func TestASmallEditNeedsNoRequestBesideTheSession(t *testing.T) {
 	for i := range 300 {
 		files[fmt.Sprintf("d%d/e%d/f%d", i%3, i%7, i)] = fmt.Sprint(i, strings.Repeat("x", 10_000))
 	}
-	done := c.start(t.Context(), nil, rig.Over(c.tree(files)))
+	done := c.start(t.Context(), nil, rig.Over(c.tree(cas.Empty, files)))
 	call := <-w.Calls
-	if !maps.Equal(c.inputs(call), files) || c.blobCalls.Load() == 0 {
-		t.Fatalf("the cold tree differs, or all of it was pushed (%d requests)", c.blobCalls.Load())
+	if !maps.Equal(c.inputs(call), files) || c.requests.Load() == 1 {
+		t.Fatalf("the cold tree differs, or all of it was pushed (%d requests)", c.requests.Load())
 	}
 	call.Exit(0)
 	<-done
 
-	before := c.blobCalls.Load()
+	before := c.requests.Load()
 	files["d0/e0/f0"] = "edited"
 	var seen transcript
-	done = c.start(t.Context(), &seen, rig.Over(c.tree(files)))
+	done = c.start(t.Context(), &seen, rig.Over(c.tree(cas.Empty, files)))
 	call = <-w.Calls
 	root, err := cas.FromProto(call.GetAction().GetInputRootDigest())
 	c.check(err)
@@ -209,7 +212,7 @@ func TestASmallEditNeedsNoRequestBesideTheSession(t *testing.T) {
 	call.Reply(&repb.ExecuteResponse{Result: &repb.ActionResult{StdoutDigest: log.Digest.Proto()}})
 
 	out := <-done
-	if got := c.blobCalls.Load() - before; got != 0 || out.Worker != "w" || seen.String() != "w 4: edited" {
+	if got := c.requests.Load() - before; got != 0 || out.Worker != "w" || seen.String() != "w 4: edited" {
 		t.Errorf("%d requests, outcome %+v, saw %q", got, out, seen.String())
 	}
 	if got := c.read(c.storage.Blobs(org), log.Digest); string(got) != "log" {
@@ -310,46 +313,9 @@ func TestAKilledWorkersActionRunsElsewhere(t *testing.T) {
 	}
 }
 
-// proxy forwards connections. After cut, those that exist swallow everything without closing.
-func proxy(t *testing.T, to string) (address string, cut func()) {
-	listener := listen(t)
-	var epoch atomic.Int64
-	var group sync.WaitGroup
-	t.Cleanup(func() { listener.Close(); group.Wait() })
-	group.Go(func() {
-		for {
-			near, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			far, err := net.Dial("tcp", to)
-			if err != nil {
-				near.Close()
-				continue
-			}
-			context.AfterFunc(t.Context(), func() { near.Close(); far.Close() })
-			born := epoch.Load()
-			forward := func(dst, src net.Conn) {
-				for buf := make([]byte, 32<<10); ; {
-					n, err := src.Read(buf)
-					if err != nil {
-						return
-					}
-					if epoch.Load() == born {
-						_, _ = dst.Write(buf[:n])
-					}
-				}
-			}
-			group.Go(func() { forward(near, far) })
-			group.Go(func() { forward(far, near) })
-		}
-	})
-	return listener.Addr().String(), func() { epoch.Add(1) }
-}
-
 func TestACutLinkEndsTheLeaseAtBothEndsAndTheWorkerComesBack(t *testing.T) {
 	c := newCell(t, time.Second)
-	address, cut := proxy(t, c.address)
+	address, cut := proxy(t, c.address, 0)
 	w := rig.NewWorker("w", 1)
 	w.Deaf = true
 	c.serve(w, w, address, "shared")
@@ -381,7 +347,7 @@ func TestAResultUnderAnotherSessionsLeaseIsIgnored(t *testing.T) {
 	stream, err := lease.NewWorkersClient(conn.Conn()).Work(t.Context())
 	c.check(err)
 	for _, m := range []*lease.FromWorker{
-		{Kind: &lease.FromWorker_Hello{Hello: &lease.Hello{Version: 1, Offer: w1("late")}}},
+		{Kind: &lease.FromWorker_Hello{Hello: &lease.Hello{Version: 1, Offer: rig.NewWorker("late", 1).Offered}}},
 		{Kind: &lease.FromWorker_Result{Result: &lease.Result{LeaseId: call.GetId(), Response: &repb.ExecuteResponse{Result: new(repb.ActionResult)}}}},
 		{Kind: &lease.FromWorker_Drain{Drain: true}},
 	} {
@@ -395,8 +361,6 @@ func TestAResultUnderAnotherSessionsLeaseIsIgnored(t *testing.T) {
 		t.Errorf("the other session ended with %v, and the run with %v", err, out.Response)
 	}
 }
-
-func w1(name string) *lease.Offer { return rig.NewWorker(name, 1).Offered }
 
 func TestDrainingDeliversTheRunningActionFirst(t *testing.T) {
 	c := newCell(t, time.Minute)

@@ -27,7 +27,7 @@ const (
 	// The wait between dials stays well under [execution.DefaultReconnect].
 	firstRedial, maxRedial = 50 * time.Millisecond, 2 * time.Second
 	// offerEvery bounds how long the cell goes on believing in a tool that was replaced.
-	offerEvery = time.Second
+	offerEvery = 200 * time.Millisecond
 	// maxResultBytes stays under what a cell accepts in one message.
 	maxResultBytes = 15 << 20
 	maxChunkBytes  = 256 << 10
@@ -48,7 +48,7 @@ type Config struct {
 // cell refuses it for good. After any other failure it dials again.
 func Serve(ctx context.Context, cfg Config) error {
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
-	wait, lastReason := firstRedial, ""
+	wait, lastReason, everJoined := firstRedial, "", false
 	for {
 		// A new connection each time: the last one may be dead without gRPC knowing it yet.
 		cell, err := client.Dial(cfg.Cell)
@@ -58,15 +58,24 @@ func Serve(ctx context.Context, cfg Config) error {
 		w := &shift{Config: cfg, cell: cell, cancels: map[string]context.CancelFunc{}}
 		err = w.work(ctx)
 		cell.Close()
-		if errors.Is(err, io.EOF) || ctx.Err() != nil {
+		if w.joined {
+			wait, lastReason, everJoined = firstRedial, "", true
+		}
+		select {
+		case <-cfg.Drain:
 			return nil
+		case <-ctx.Done():
+			return nil
+		default:
 		}
 		switch status.Code(err) {
-		case codes.Unauthenticated, codes.PermissionDenied, codes.FailedPrecondition, codes.InvalidArgument, codes.Unimplemented:
+		case codes.Unauthenticated, codes.PermissionDenied, codes.FailedPrecondition, codes.InvalidArgument:
 			return err
-		}
-		if w.joined {
-			wait, lastReason = firstRedial, ""
+		case codes.Unimplemented:
+			// A proxy says this too, while the cell behind it restarts.
+			if !everJoined {
+				return err
+			}
 		}
 		if err.Error() != lastReason {
 			lastReason = err.Error()
@@ -97,7 +106,7 @@ type shift struct {
 	offered  *lease.Offer
 }
 
-// work returns io.EOF after a drain. It stops the session's commands first,
+// work returns why the session ended. It stops the session's commands first,
 // since the cell gives their actions to other workers.
 func (w *shift) work(ctx context.Context) error {
 	var group sync.WaitGroup

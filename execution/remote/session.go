@@ -2,6 +2,7 @@ package remote
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -65,7 +66,9 @@ func (s *session) Run(ctx context.Context, l *lease.Lease, blobs cas.Blobs, prog
 }
 
 func storeOutputs(ctx context.Context, blobs cas.Blobs, result *lease.Result) *repb.ExecuteResponse {
-	if err := blobs.Put(ctx, hashAll(result.GetBlobs())...); err != nil {
+	if err := blobs.Put(ctx, hashAll(result.GetBlobs())...); errors.Is(err, cas.ErrFull) {
+		return failure(codes.ResourceExhausted, "store the outputs: %v", err)
+	} else if err != nil {
 		return failure(codes.Unavailable, "store the outputs: %v", err)
 	}
 	response := result.GetResponse()

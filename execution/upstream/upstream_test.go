@@ -236,6 +236,7 @@ func TestTheClusterReportsWhatACireskWorkerDoes(t *testing.T) {
 	for _, script := range []string{
 		`cat a.txt link ../top.txt; ./tool; echo "$QUOTED" >&2; exit 3`,
 		`exit 124`,
+		`mkdir closed; chmod 0 closed`,
 		`kill -KILL $$`,
 		`mkdir -p dist/sub; echo x >dist/sub/x; cp tool out/bin; echo new >new.txt`,
 		`printf A >a.txt; echo new >new.txt; echo junk >target/junk; mkdir dist; echo x >dist/x`,

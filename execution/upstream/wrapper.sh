@@ -56,6 +56,7 @@ started=$(date +%s%N)
 ) || code=$?; } 3>&2 2>/dev/null
 ended=$(date +%s%N)
 
+find . \( -type d ! -perm -u+rx -exec chmod u+rx {} \; \) -o \( -type f ! -perm -u+r -exec chmod u+r {} + \)
 paths >../lists/after
 compare -12 ../lists/before ../lists/after >../lists/stayed
 facts ../lists/stayed | sorted >../lists/facts-after
