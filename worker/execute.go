@@ -4,13 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
 	"reflect"
 	"slices"
-	"strconv"
 
 	repb "github.com/bazelbuild/remote-apis/build/bazel/remote/execution/v2"
 	"google.golang.org/grpc/codes"
@@ -176,10 +175,9 @@ func (r *run) enclosure() (*enclosure, error) {
 	if home, err := os.UserHomeDir(); err == nil {
 		spec.Hide = append(spec.Hide, home)
 	}
+	mirrors := r.network.LoopbackMirrors(r.host.Registries)
 	if r.hasProxy() {
-		spec.Ports = append([]int{proxyPort}, slices.DeleteFunc(egress.LoopbackPorts(r.host.Registries), func(port int) bool {
-			return !r.network.AllowsName("localhost", strconv.Itoa(port))
-		})...)
+		spec.Ports = append([]int{proxyPort}, slices.Sorted(maps.Keys(mirrors))...)
 	}
 	if e, ok := r.space.Attachment.(*enclosure); ok && reflect.DeepEqual(e.spec, spec) && reflect.DeepEqual(e.network, r.network) {
 		return e, nil
@@ -195,7 +193,7 @@ func (r *run) enclosure() (*enclosure, error) {
 		if i == 0 {
 			e.proxy = egress.Serve(l, &egress.Dialer{Policy: r.network, Mirrors: r.mirrors})
 		} else {
-			e.proxy.Forward(l, fmt.Sprint("localhost:", spec.Ports[i]))
+			e.proxy.Forward(l, mirrors[spec.Ports[i]])
 		}
 	}
 	r.space.Attachment = e

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"syscall"
 
 	repb "github.com/bazelbuild/remote-apis/build/bazel/remote/execution/v2"
 	"google.golang.org/grpc/codes"
@@ -38,6 +39,8 @@ type run struct {
 	space      *workspace.Workspace
 	// doubt, once set, is why the workspace must not be used again.
 	doubt string
+	// fileBytes counts the files that were read for storing.
+	fileBytes int64
 
 	result *repb.ActionResult
 	times  *repb.ExecutedActionMetadata
@@ -70,7 +73,10 @@ func (w *Worker) Run(ctx context.Context, l *lease.Lease, blobs cas.Blobs, progr
 }
 
 func statusOf(err error) *status.Status {
-	if _, ok := errors.AsType[*sandbox.StartError](err); ok || errors.Is(err, toolchain.ErrUnusable) {
+	switch _, notStarted := errors.AsType[*sandbox.StartError](err); {
+	case errors.Is(err, syscall.ENOSPC):
+		return status.Newf(codes.ResourceExhausted, "%v; make room on the worker's disk", err)
+	case notStarted, errors.Is(err, toolchain.ErrUnusable), errors.Is(err, syscall.ENAMETOOLONG):
 		return status.New(codes.InvalidArgument, err.Error())
 	}
 	return status.Convert(server.Status(err))
@@ -84,7 +90,7 @@ func (r *run) run(ctx context.Context) (err error) {
 		return err
 	}
 	var note string
-	if r.space, note, err = r.pool.Take(r.request()); err != nil {
+	if r.space, note, err = r.pool.Take(r.request(ctx)); err != nil {
 		return err
 	}
 	if note != "" {
@@ -150,7 +156,7 @@ func (r *run) findTools(ctx context.Context) (err error) {
 }
 
 // request names everything that could make another run's leftovers wrong or unsafe for this one.
-func (r *run) request() workspace.Request {
+func (r *run) request(ctx context.Context) workspace.Request {
 	c := r.conditions
 	scope := []string{r.lease.GetOrg(), c.GetWarmGroup(), strconv.FormatBool(c.GetUntrusted()), strconv.FormatBool(r.hostTools), strconv.FormatBool(r.isolated)}
 	for _, values := range []map[string]string{r.report.GetEnvironment(), c.GetSecrets()} {
@@ -159,7 +165,13 @@ func (r *run) request() workspace.Request {
 		}
 		scope = append(scope, "")
 	}
-	return workspace.Request{Scope: scope, Keep: r.keep, Name: c.GetWarmName(), Transient: len(c.GetSecrets()) > 0, Clean: c.GetClean()}
+	if r.hostTools { // a setting that the worker no longer has must not linger in a home
+		scope = append(scope, slices.Sorted(maps.Keys(r.host.HomeFiles))...)
+	}
+	return workspace.Request{
+		Scope: scope, Keep: r.keep, Name: c.GetWarmName(), Transient: len(c.GetSecrets()) > 0, Clean: c.GetClean(),
+		Spare: func(w *workspace.Workspace) bool { return w.WouldLoseMost(ctx, r.store.blobs, r.inputs) },
+	}
 }
 
 func (r *run) prepare() error {

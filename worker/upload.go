@@ -8,6 +8,9 @@ import (
 	"io"
 	"slices"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/ciresk/ciresk/cas"
 	"github.com/ciresk/ciresk/worker/workspace"
 )
@@ -69,6 +72,11 @@ func (e *leakError) Error() string { return fmt.Sprintf("%s holds a secret", e.p
 
 // storeFile stores a regular file, or fails with a [*leakError] having stored none of it.
 func (r *run) storeFile(ctx context.Context, n workspace.Node) (cas.Digest, error) {
+	// A sparse file or many links to one can be far larger than the disk.
+	limit := r.config.MaxWorkspaceBytes
+	if r.fileBytes += min(n.Size(), limit+1); r.fileBytes > limit {
+		return cas.Digest{}, status.Errorf(codes.FailedPrecondition, "with %q the outputs are over the worker's limit of %d MiB", n.Path, limit>>20)
+	}
 	f, err := n.Open()
 	if err != nil {
 		return cas.Digest{}, err

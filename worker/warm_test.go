@@ -146,3 +146,31 @@ func TestOnlyReportsOfThisRunAreCollected(t *testing.T) {
 		equal(t, "second run", run("test ! -e target/ci/junit; test -e target/ci/other; test -e target/input.xml"), "")
 	})
 }
+
+func TestANarrowTaskLeavesAWideTasksWorkspaceAlone(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, Config{})
+	wide := tree{"docs/page": "1"}
+	for i := range 2500 {
+		wide[fmt.Sprintf("src/%d/%d", i%50, i)] = ""
+	}
+	run := func(name string, inputs tree) string {
+		return r.pass(action{script: `echo $NAME >>"$HOME/runs"; xargs <"$HOME/runs"`, inputs: inputs, props: []string{hostTools}, under: &lease.Conditions{WarmName: name},
+			command: &repb.Command{EnvironmentVariables: []*repb.Command_EnvironmentVariable{{Name: "NAME", Value: name}}}}).stdout
+	}
+	equal(t, "first", run("test", wide), "test\n")
+	equal(t, "narrow", run("docs", tree{"docs/page": "1"}), "docs\n")
+	equal(t, "wide again", run("test", wide), "test test\n")
+	wide["docs/page"] = "2"
+	equal(t, "a wide task shares", run("lint", wide), "test test lint\n")
+	equal(t, "so does a narrow one", run("spell", tree{"docs/page": "2"}), "docs spell\n")
+}
+
+func TestInputsAndOutputsPastTheDiskLimitAreRefused(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, Config{MaxWorkspaceBytes: 1 << 20})
+	half := strings.Repeat("x", 600<<10)
+	contains(t, "inputs", r.run(action{script: "true", inputs: tree{"a": half, "b": half}}).message, "limit of 1 MiB")
+	sparse := action{script: "dd if=/dev/null of=out bs=1048576 seek=2", command: &repb.Command{OutputPaths: []string{"out"}}}
+	contains(t, "outputs", r.run(sparse).message, "limit of 1 MiB")
+}

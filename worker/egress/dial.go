@@ -192,16 +192,17 @@ func isLoopbackName(host string) bool {
 	return host == "localhost" || addr.IsLoopback()
 }
 
-// LoopbackPorts returns the ports of the mirrors on this machine. Clients never
-// use a proxy for those, so a sandbox must [Proxy.Forward] them.
-func LoopbackPorts(mirrors []string) (ports []int) {
+// LoopbackMirrors returns, by port, the allowed mirrors that are on this
+// machine. Clients never use a proxy for those, so a sandbox must [Proxy.Forward] them.
+func (p Policy) LoopbackMirrors(mirrors []string) map[int]string {
+	byPort := map[int]string{}
 	for _, mirror := range mirrors {
 		host, port := splitHost(mirror)
-		if n, err := strconv.ParseUint(port, 10, 16); err == nil && n > 0 && isLoopbackName(host) && !slices.Contains(ports, int(n)) {
-			ports = append(ports, int(n))
+		if n, err := strconv.ParseUint(port, 10, 16); err == nil && n > 0 && isLoopbackName(host) && p.AllowsName(host, port) {
+			byPort[int(n)] = mirror
 		}
 	}
-	return ports
+	return byPort
 }
 
 // dialFirst gives each address a head start on the next, so that a dead route costs little.

@@ -168,12 +168,13 @@ func (p *Proxy) Close() {
 
 // Environ returns the variables that point clients at a proxy on HOST:PORT.
 func Environ(address string) []string {
-	const direct = "localhost,127.0.0.1,::1"
+	const direct = "localhost,.localhost,127.0.0.1,0.0.0.0,::1"
 	host, port := splitHost(address)
 	url := "http://" + address
 	java := "-Dhttp.proxyHost=" + host + " -Dhttp.proxyPort=" + port + " -Dhttps.proxyHost=" + host + " -Dhttps.proxyPort=" + port
 	return []string{
 		"HTTP_PROXY=" + url, "HTTPS_PROXY=" + url, "http_proxy=" + url, "https_proxy=" + url, "NO_PROXY=" + direct, "no_proxy=" + direct,
-		"YARN_HTTP_PROXY=" + url, "YARN_HTTPS_PROXY=" + url, "GRADLE_OPTS=" + java, "MAVEN_OPTS=" + java + " -Daether.connector.http.useSystemProperties=true",
+		"NODE_USE_ENV_PROXY=1", "YARN_HTTP_PROXY=" + url, "YARN_HTTPS_PROXY=" + url,
+		"GRADLE_OPTS=" + java, "MAVEN_OPTS=" + java + " -Daether.connector.http.useSystemProperties=true",
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -25,7 +27,8 @@ func confine(s setup, cgroups []int) error {
 	if _, _, errno := unix.Syscall(unix.SYS_KEYCTL, unix.KEYCTL_JOIN_SESSION_KEYRING, 0, 0); errno != 0 && errno != unix.ENOSYS && errno != unix.EPERM {
 		return fmt.Errorf("leave the worker's keyring: %w", errno)
 	}
-	if err := errors.Join(dropPrivileges(), deafen(), limit(s.Uncapped.Processes), unix.Sethostname([]byte(hostname))); err != nil {
+	spareThreads()
+	if err := errors.Join(dropPrivileges(), deafen(), limit(s.Uncapped.Processes), unix.Sethostname([]byte("localhost"))); err != nil {
 		return fmt.Errorf("drop privileges: %w", err)
 	}
 	for _, fd := range cgroups {
@@ -35,6 +38,23 @@ func confine(s setup, cgroups []int) error {
 		}
 	}
 	return filter(s.Spec.Hardened)
+}
+
+// spareThreads leaves idle threads with the Go runtime, which dies if it
+// cannot start one, as it cannot during a fork storm.
+func spareThreads() {
+	const spares = 4
+	var locked sync.WaitGroup
+	locked.Add(spares)
+	for range spares {
+		go func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			locked.Done()
+			locked.Wait()
+		}()
+	}
+	locked.Wait()
 }
 
 // dropPrivileges keeps the thread's own capabilities, which stop a command of
@@ -103,8 +123,6 @@ func readRlimits() (all rlimits) {
 	}
 	return all
 }
-
-const hostname = "sandbox"
 
 // buildNetwork brings up loopback and listens on the ports.
 func buildNetwork(ports []int) (listeners []int, err error) {

@@ -239,7 +239,7 @@ func (b *rootBuilder) writeIdentity() error {
 	for path, content := range map[string]string{
 		"/etc/passwd": fmt.Sprintf("root:x:0:0:root:/root:/bin/sh\n%s:x:%d:%[2]d:%[1]s:%[3]s:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n", User, ID, Home),
 		"/etc/group":  fmt.Sprintf("root:x:0:\n%s:x:%d:\nnogroup:x:65534:\n", User, ID),
-		"/etc/hosts":  "127.0.0.1 localhost " + hostname + "\n::1 localhost\n",
+		"/etc/hosts":  "127.0.0.1 localhost\n::1 localhost\n",
 	} {
 		// It stays, since a nested sandbox could not mount over a file that has no name.
 		draft := "/dev/." + filepath.Base(path)

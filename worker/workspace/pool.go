@@ -113,6 +113,9 @@ type Request struct {
 	Keep []string
 	// Name prefers the workspace that was last used under it.
 	Name string
+	// Spare, if set, is asked before the request gets a workspace that last
+	// served another name, and may leave it to that one while there is room for more.
+	Spare func(*Workspace) bool
 	// Transient workspaces do not outlast the worker, or a few idle minutes.
 	Transient bool
 	// Clean asks for a new workspace, which no other request gets.
@@ -131,8 +134,9 @@ func (p *Pool) Take(r Request) (w *Workspace, note string, err error) {
 		scope = append(scope, p.salt...)
 	}
 	key := cas.Sum(scope).Hex()[:keyLength]
+	var spared []*Workspace
 	for {
-		w, isNew := p.choose(key, r)
+		w, isNew, mustServe := p.choose(key, r, spared)
 		w.held.Lock()
 		w.keep = keep
 		switch {
@@ -151,15 +155,30 @@ func (p *Pool) Take(r Request) (w *Workspace, note string, err error) {
 				continue
 			}
 		}
+		if !mustServe && r.Spare != nil && r.Spare(w) {
+			spared = append(spared, w)
+			p.release(w, false)
+			continue
+		}
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if w.label.Names == nil || len(w.label.Names) > maxNames {
+			w.label.Names = map[string]time.Time{}
+		}
+		w.label.Names[r.Name], w.label.Name = time.Now(), r.Name
 		return w, note, nil
 	}
 }
 
-func (p *Pool) choose(key string, r Request) (best *Workspace, isNew bool) {
+func (p *Pool) choose(key string, r Request, spared []*Workspace) (best *Workspace, isNew, mustServe bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	// One scope may not crowd out the others.
+	if mustServe = len(spared) >= p.options.MaxCount/2; mustServe {
+		spared = nil
+	}
 	for _, w := range p.all {
-		if w.taken || w.label.Key != key {
+		if w.taken || w.label.Key != key || slices.Contains(spared, w) {
 			continue
 		}
 		if best == nil {
@@ -172,19 +191,20 @@ func (p *Pool) choose(key string, r Request) (best *Workspace, isNew bool) {
 		best = &Workspace{pool: p, dir: filepath.Join(p.dir.Name(), key+"-"+rand.Text()[:10]), label: label{Key: key, transient: r.Transient || r.Clean}}
 		p.all = append(p.all, best)
 	}
-	if best.label.Names == nil || len(best.label.Names) > maxNames {
-		best.label.Names = map[string]time.Time{}
-	}
-	best.taken, best.label.Names[r.Name] = true, time.Now()
-	return best, isNew
+	best.taken = true
+	return best, isNew, mustServe || isNew || r.Name != "" && r.Name == best.label.Name
 }
 
 // Return gives back a workspace that has been swept.
-func (p *Pool) Return(w *Workspace) {
+func (p *Pool) Return(w *Workspace) { p.release(w, true) }
+
+func (p *Pool) release(w *Workspace, used bool) {
 	w.held.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	w.taken, w.label.Used = false, time.Now()
+	if w.taken = false; used {
+		w.label.Used = time.Now()
+	}
 	// The first return of a workspace may have put the pool over a bound.
 	if !p.tending || w.label.measured.IsZero() {
 		p.tending = true

@@ -24,3 +24,11 @@ func links(info fs.FileInfo) uint64 {
 }
 
 func diskBytes(info fs.FileInfo) int64 { return info.Sys().(*syscall.Stat_t).Blocks * 512 }
+
+func freeBytes(dir string) int64 {
+	var disk syscall.Statfs_t
+	if syscall.Statfs(dir, &disk) != nil {
+		return minFreeBytes
+	}
+	return int64(disk.Bavail) * int64(disk.Bsize) //nolint:unconvert // Its width differs between systems.
+}

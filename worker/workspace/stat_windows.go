@@ -3,6 +3,8 @@ package workspace
 import (
 	"io/fs"
 	"time"
+
+	"golang.org/x/sys/windows"
 )
 
 const (
@@ -20,3 +22,12 @@ func changeTime(fs.FileInfo) time.Time { return time.Now() }
 func links(fs.FileInfo) uint64 { return 1 }
 
 func diskBytes(info fs.FileInfo) int64 { return info.Size() }
+
+func freeBytes(dir string) int64 {
+	var free uint64
+	name, err := windows.UTF16PtrFromString(dir)
+	if err != nil || windows.GetDiskFreeSpaceEx(name, &free, nil, nil) != nil {
+		return minFreeBytes
+	}
+	return int64(free)
+}

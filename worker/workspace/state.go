@@ -27,6 +27,7 @@ const (
 // A label is what the pool knows of a workspace without loading it.
 type label struct {
 	Key   string
+	Name  string               // of its last use
 	Names map[string]time.Time // when it was last used under each
 	Used  time.Time
 	Bytes int64
@@ -158,7 +159,7 @@ func (w *Workspace) inDir(do func(*os.Root) error) error {
 }
 
 func (w *Workspace) open() error {
-	w.edited = map[string]bool{"": true}
+	w.edited, w.parents = map[string]bool{"": true}, map[string]*folder{}
 	var errs [3]error
 	w.tree, errs[0] = os.OpenRoot(w.TreeDir())
 	w.home, errs[1] = os.OpenRoot(w.HomeDir())

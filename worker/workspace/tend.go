@@ -15,6 +15,10 @@ const (
 	unloadAfter = 10 * time.Minute
 	// measureEvery bounds how often a workspace's size is added up.
 	measureEvery = 5 * time.Minute
+
+	// With less than minFreeBytes on the disk, all but the latest workspace may go.
+	minFreeBytes = 2 << 30
+	worthFreeing = 64 << 20
 )
 
 func (p *Pool) tendUntilClosed() {
@@ -41,16 +45,25 @@ func (p *Pool) tend(now time.Time) (again bool) {
 	p.mu.Unlock()
 
 	var total int64
+	short := minFreeBytes - freeBytes(p.dir.Name())
+	reasons := make([]string, len(all))
+	sizes := make([]int64, len(all))
+	for rank, w := range all {
+		sizes[rank] = p.size(w, now)
+		if total += sizes[rank]; rank >= p.options.MaxCount {
+			reasons[rank] = fmt.Sprintf("the worker keeps only %d workspaces", p.options.MaxCount)
+		} else if total > p.options.MaxBytes && rank > 0 {
+			reasons[rank] = fmt.Sprintf("the worker keeps only %d MiB of workspaces", p.options.MaxBytes>>20)
+		}
+	}
+	for rank := len(all) - 1; rank > 0 && short > 0; rank-- {
+		if sizes[rank] >= worthFreeing {
+			reasons[rank], short = "the worker's disk was nearly full", short-sizes[rank]
+		}
+	}
 	attached := 0
 	for rank, w := range all {
-		total += p.size(w, now)
-		reason := ""
-		if rank >= p.options.MaxCount {
-			reason = fmt.Sprintf("the worker keeps only %d workspaces", p.options.MaxCount)
-		} else if total > p.options.MaxBytes && rank > 0 {
-			reason = fmt.Sprintf("the worker keeps only %d MiB of workspaces", p.options.MaxBytes>>20)
-		}
-		again = p.tendOne(w, now, reason, &attached) || again
+		again = p.tendOne(w, now, reasons[rank], &attached) || again
 	}
 	if again {
 		p.mu.Lock()

@@ -42,6 +42,10 @@ type update struct {
 	renewed map[pending]bool
 }
 
+func (w *Workspace) newUpdate(blobs cas.Blobs) *update {
+	return &update{Workspace: w, blobs: blobs, dirs: map[cas.Digest][]merkle.Entry{}, renewed: map[pending]bool{}}
+}
+
 // A pending file is entry i of a folder.
 type pending struct {
 	in *folder
@@ -57,7 +61,7 @@ func (w *Workspace) Update(ctx context.Context, blobs cas.Blobs, root cas.Digest
 	if w.root.holds(root) {
 		return nil
 	}
-	u := &update{Workspace: w, blobs: blobs, dirs: map[cas.Digest][]merkle.Entry{}, renewed: map[pending]bool{}}
+	u := w.newUpdate(blobs)
 	if err := u.readDirs(ctx, root); err != nil {
 		return &UnreadError{Err: err}
 	}
@@ -102,7 +106,7 @@ func (u *update) readDirs(ctx context.Context, root cas.Digest) error {
 		want cas.Digest
 	}
 	reader := merkle.NewReader(u.blobs, nil)
-	total := 0
+	total, room := 0, u.pool.options.MaxBytes
 	for level, depth := []pair{{u.root, root}}, 0; len(level) > 0; depth++ {
 		var unread []cas.Digest
 		for _, p := range level {
@@ -126,6 +130,9 @@ func (u *update) readDirs(ctx context.Context, root cas.Digest) error {
 			}
 			for _, e := range u.dirs[p.want] {
 				if e.Kind != merkle.Dir {
+					if room -= e.Digest.Size; room < 0 {
+						return fmt.Errorf("%w: the input tree is over the worker's limit of %d MiB for all workspaces", cas.ErrInvalid, u.pool.options.MaxBytes>>20)
+					}
 					continue
 				}
 				var have *folder

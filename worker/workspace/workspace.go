@@ -56,12 +56,12 @@ type Workspace struct {
 	keep            []string
 	tree, home, tmp *os.Root // nil while the workspace is on disk only
 	root            *folder
-	watcher         *watcher        // nil where only a scan can tell what changed
-	mustScan        bool            // whatever the watcher says
-	edited          map[string]bool // see Edited
-	parents         []*folder       // made for the command's outputs
-	started         time.Time       // of the latest command
-	built           time.Time       // nothing in the workspace is newer; zero before the first command
+	watcher         *watcher           // nil where only a scan can tell what changed
+	mustScan        bool               // whatever the watcher says
+	edited          map[string]bool    // see Edited
+	parents         map[string]*folder // made for the command's outputs, by path
+	started         time.Time          // of the latest command
+	built           time.Time          // nothing in the workspace is newer; zero before the first command
 }
 
 // A folder is what a directory is known to hold.
@@ -170,8 +170,8 @@ func (w *Workspace) MakeParents(output string) error {
 				f = f.slots[i].sub
 				continue
 			}
-			if i := slices.IndexFunc(w.parents, func(made *folder) bool { return made.path == p }); i >= 0 {
-				f = w.parents[i]
+			if made := w.parents[p]; made != nil {
+				f = made
 				continue
 			}
 		}
@@ -192,7 +192,7 @@ func (w *Workspace) MakeParents(output string) error {
 		}
 		if f != nil {
 			f = &folder{parent: f, path: p}
-			w.parents = append(w.parents, f)
+			w.parents[p] = f
 			w.watch(f)
 		}
 	}
@@ -240,7 +240,7 @@ func (w *Workspace) Sweep(d *Damage, keepHome bool) error {
 	for _, f := range w.parents {
 		w.watcher.forget(f)
 	}
-	w.parents = nil
+	clear(w.parents)
 	var errs []error
 	for _, p := range d.Created {
 		errs = append(errs, w.inFolder(parentOf(p), func(dir *os.Root) error { return w.pool.trash.discard(dir, path.Base(p)) }))
