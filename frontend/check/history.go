@@ -42,7 +42,7 @@ var errNoBase = errors.New("no base commit")
 
 // compare returns the last comparison that succeeded, even with an error.
 func (r *run) compare(ctx context.Context, req api.SubmitRequest, job api.Summary) (reply api.Reply[api.Summary], err error) {
-	base, err := r.Tree.Base(ctx, req.Commit, r.against)
+	base, err := r.base(ctx, req.Commit)
 	if err != nil {
 		return reply, err
 	}

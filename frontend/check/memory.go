@@ -45,16 +45,20 @@ func (p *Project) noted(name string) string {
 // A lastJob has what is needed to find the job's base later. Either commit may be empty.
 type lastJob struct {
 	id, commit, against string
+	// request is the key of its tree and task, unless it named targets.
+	request string
 }
 
-func (p *Project) noteLast(j lastJob) { p.note(lastName, j.id+","+j.commit+","+j.against) }
+func (p *Project) noteLast(j lastJob) {
+	p.note(lastName, strings.Join([]string{j.id, j.commit, j.against, j.request}, ","))
+}
 
 func (p *Project) last() lastJob {
 	fields := strings.Split(p.noted(lastName), ",")
-	if len(fields) != 3 {
+	if len(fields) != 4 {
 		return lastJob{}
 	}
-	return lastJob{fields[0], fields[1], fields[2]}
+	return lastJob{fields[0], fields[1], fields[2], fields[3]}
 }
 
 // LastJob returns the id of the latest job that someone asked for in this working tree.
@@ -65,18 +69,23 @@ func (p *Project) LastJob() (string, error) {
 	return "", api.Errorf(api.CodeNotFound, "no job has been run from %s yet; run `ciresk ci check`, or pick one from `ciresk ci jobs`", p.Root)
 }
 
-func (p *Project) passKey(root cas.Digest) string {
-	return fmt.Sprintf("%.12x", sha256.Sum256([]byte(root.String()+p.Dir)))
+func (p *Project) key(root cas.Digest, kind string) string {
+	return fmt.Sprintf("%.12x", sha256.Sum256(fmt.Appendf(nil, "%s %q %q", root, p.Dir, kind)))
+}
+
+// Asked reports whether the last job is of that tree and task.
+func (p *Project) Asked(root cas.Digest, kind string) bool {
+	return p.last().request == p.key(root, kind)
 }
 
 // Passed reports whether root is among the last trees on which a check that was
 // waited for here, and named no targets, passed. It asks no cell.
 func (p *Project) Passed(root cas.Digest) bool {
-	return slices.Contains(strings.Fields(p.noted(passedName)), p.passKey(root))
+	return slices.Contains(strings.Fields(p.noted(passedName)), p.key(root, "check"))
 }
 
 func (p *Project) noteVerdict(root cas.Digest, verdict api.State) {
-	key, keys := p.passKey(root), strings.Fields(p.noted(passedName))
+	key, keys := p.key(root, "check"), strings.Fields(p.noted(passedName))
 	switch i := slices.Index(keys, key); {
 	case verdict == api.Succeeded && i < 0:
 		p.note(passedName, strings.Join(append(keys[max(0, len(keys)+1-maxPassed):], key), " "))

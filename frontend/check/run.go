@@ -38,7 +38,9 @@ type run struct {
 	opts   Options
 	// against is the commit that opts.Base names.
 	against string
-	notes   []string
+	// pointers is set when the tree lacks Git LFS content.
+	pointers bool
+	notes    []string
 }
 
 // Run submits the tree and, if asked, waits for the verdict.
@@ -57,7 +59,11 @@ func (p *Project) RunSnapshot(ctx context.Context, c *client.Client, snap *workt
 func (p *Project) run(ctx context.Context, c *client.Client, opts Options, workingTree func() (*worktree.Snapshot, error)) (reply api.Reply[api.Summary], err error) {
 	r := &run{Project: p, client: c, opts: opts}
 	req := opts.SubmitRequest
-	req.Repo, req.Dir = p.Repo, p.Dir
+	req.Dir = p.Dir
+	// A watcher may outlive the name that the repository had at its start.
+	if req.Repo, err = p.Tree.Name(ctx); err != nil {
+		return reply, err
+	}
 	if req.Kind == api.KindExec {
 		req.WorkDir = cmp.Or(req.WorkDir, p.WorkDir)
 	}
@@ -70,10 +76,10 @@ func (p *Project) run(ctx context.Context, c *client.Client, opts Options, worki
 	if err != nil {
 		return reply, err
 	}
+	r.warnOfPointers(snap)
 	if req.Diff, err = r.diff(ctx, req, snap); err != nil {
 		return reply, err
 	}
-	r.warnOfPointers(snap)
 	if reply, err = r.submit(ctx, req, snap); err != nil {
 		return reply, err
 	}
@@ -123,7 +129,7 @@ func (r *run) diff(ctx context.Context, req api.SubmitRequest, snap *worktree.Sn
 	if req.Full || len(req.Targets) > 0 || req.Kind == "test" && !req.Affected || !m.UsesTargets(req.Kind) {
 		return nil, nil
 	}
-	base, err := r.Tree.Base(ctx, req.Commit, r.against)
+	base, err := r.base(ctx, req.Commit)
 	if err != nil || base.Commit == "" {
 		return &api.Diff{Unknown: base.Missing}, err
 	}
@@ -139,6 +145,14 @@ func (r *run) diff(ctx context.Context, req api.SubmitRequest, snap *worktree.Sn
 	return diff, err
 }
 
+// base is missing where reading it would start a download that no one asked for.
+func (r *run) base(ctx context.Context, commit string) (worktree.Base, error) {
+	if r.pointers && !r.opts.CompareBase {
+		return worktree.Base{Missing: "reading the base would download the Git LFS files that this tree lacks"}, nil
+	}
+	return r.Tree.Base(ctx, commit, r.against)
+}
+
 func (r *run) warnOfPointers(snap *worktree.Snapshot) {
 	const named = 3
 	paths, total := snap.Pointers(named)
@@ -148,7 +162,7 @@ func (r *run) warnOfPointers(snap *worktree.Snapshot) {
 	if total > named {
 		paths = append(paths, fmt.Sprintf("and %d more", total-named))
 	}
-	if total > 0 {
+	if r.pointers = total > 0; r.pointers {
 		r.notef("tasks see Git LFS pointers in place of %s; run `git lfs pull`", strings.Join(paths, ", "))
 	}
 }
@@ -169,7 +183,11 @@ func (r *run) submit(ctx context.Context, req api.SubmitRequest, snap *worktree.
 	recorded := false
 	record := func(s api.Summary) {
 		if !recorded && !req.Speculative {
-			r.noteLast(lastJob{s.ID, req.Commit, r.against})
+			last := lastJob{id: s.ID, commit: req.Commit, against: r.against}
+			if len(req.Targets) == 0 {
+				last.request = r.key(snap.Root(), req.Kind)
+			}
+			r.noteLast(last)
 		}
 		if !recorded && r.opts.Ref == "" {
 			r.acknowledge(r.client, had, snap)

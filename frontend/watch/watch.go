@@ -224,6 +224,10 @@ func (w *watcher) upload(ctx context.Context) {
 }
 
 func (w *watcher) submit(ctx context.Context) {
+	// Someone was quicker. Had that job failed, this one would run it all again.
+	if w.project.Asked(w.latest.Root(), w.Run) {
+		return
+	}
 	reply, err := w.project.RunSnapshot(ctx, w.cell, w.latest, check.Options{SubmitRequest: api.SubmitRequest{
 		Kind: w.Run, Actor: w.Actor, Session: w.Session, Agent: w.Agent, Speculative: true,
 	}})

@@ -43,6 +43,9 @@ func (t *Tree) Base(ctx context.Context, commit, against string) (Base, error) {
 	if err != nil {
 		return Base{}, err
 	}
+	if isOn(c.sparse) && isOn(c.promisor) {
+		return Base{Missing: "reading the base would download every file that this sparse clone leaves out"}, nil
+	}
 	candidates := defaultBranches(c.remote)
 	files := append(r.refFiles(candidates...), r.shared("shallow"))
 	given := mark(0).with(commit).with(against).with(c.remote)

@@ -65,7 +65,7 @@ type importer struct {
 // checkoutRules marks what shapes a checkout, other than the commit's own attributes.
 func (im *importer) checkoutRules(r repo) (mark, error) {
 	c, err := im.facts.config(im.ctx, r, im.horizon)
-	return mark(0).with(c.checkout).withFiles(im.horizon, r.shared("info/attributes"), c.attributes), err
+	return mark(0).with(c.autoCRLF).with(c.eol).with(c.filters).withFiles(im.horizon, r.shared("info/attributes"), c.attributes), err
 }
 
 // A draft is a folder whose new files are yet to be hashed.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,8 +16,9 @@ import (
 type config struct {
 	excludes, attributes string // the user's own files of rules
 	ignoreCase           string
-	crlf                 bool   // a checkout may change line ends without an attribute saying so
-	checkout             string // a mark of the settings that shape a checkout
+	autoCRLF, eol        string
+	filters              string // a mark of their definitions
+	sparse, promisor     string // whether only some files are checked out, and downloaded
 	remote               string // the remote that the repository is named after
 	remoteName           string // as [RepoName] gives it, or
 	remotePath           string // where it lies on this machine
@@ -29,14 +31,33 @@ func (c config) rules(r repo, h horizon) mark {
 
 func (f *facts) config(ctx context.Context, r repo, h horizon) (config, error) {
 	usual := usualConfigFiles(r)
-	v, err := f.recall("config "+r.gitDir, 0, h, usual, func() ([]string, []string, error) {
+	v, err := f.recall("settings "+r.gitDir, 0, h, usual, func() ([]string, []string, error) {
 		c, files, err := readConfig(ctx, r, usual)
-		return []string{c.excludes, c.attributes, c.ignoreCase, strconv.FormatBool(c.crlf), c.checkout, c.remote, c.remoteName, c.remotePath}, files, err
+		var values []string
+		for _, field := range c.fields() {
+			values = append(values, *field)
+		}
+		return values, files, err
 	})
-	if err != nil {
-		return config{}, err
+	var c config
+	for i, value := range v {
+		*c.fields()[i] = value
 	}
-	return config{v[0], v[1], v[2], v[3] == "true", v[4], v[5], v[6], v[7]}, nil
+	return c, err
+}
+
+// fields are in the order in which they are remembered.
+func (c *config) fields() []*string {
+	return []*string{&c.excludes, &c.attributes, &c.ignoreCase, &c.autoCRLF, &c.eol, &c.filters, &c.sparse, &c.promisor, &c.remote, &c.remoteName, &c.remotePath}
+}
+
+func isOn(value string) bool {
+	return !slices.Contains([]string{"", "false", "no", "off", "0"}, strings.ToLower(value))
+}
+
+// crlf reports whether a checkout may change line ends without an eol attribute saying so.
+func (c config) crlf() bool {
+	return isOn(c.autoCRLF) && c.autoCRLF != "input" || c.eol == "crlf" || runtime.GOOS == "windows"
 }
 
 func userGitFile(name string) string {
@@ -64,14 +85,17 @@ func readConfig(ctx context.Context, r repo, files []string) (config, []string, 
 		}
 	}
 	c := config{excludes: userGitFile("ignore"), attributes: userGitFile("attributes")}
-	var checkout mark
+	var filters mark
 	for i := 0; i+1 < len(items); i += 2 {
 		origin := r.root
 		if file, ok := strings.CutPrefix(items[i], "file:"); ok {
 			dependsOn(under(r.root, file))
 			origin = filepath.Dir(under(r.root, file))
 		}
-		key, value, _ := strings.Cut(items[i+1], "\n")
+		key, value, hasValue := strings.Cut(items[i+1], "\n")
+		if !hasValue {
+			value = "true"
+		}
 		section, rest, _ := strings.Cut(key, ".")
 		switch {
 		case key == "core.excludesfile":
@@ -80,11 +104,16 @@ func readConfig(ctx context.Context, r repo, files []string) (config, []string, 
 			c.attributes = expand(r.root, value)
 		case key == "core.ignorecase":
 			c.ignoreCase = value
-		case key == "core.autocrlf" || key == "core.eol":
-			c.crlf = c.crlf || !slices.Contains([]string{"false", "input", "lf"}, value)
-			checkout = checkout.with(items[i+1])
+		case key == "core.autocrlf":
+			c.autoCRLF = value
+		case key == "core.eol":
+			c.eol = value
+		case key == "core.sparsecheckout":
+			c.sparse = value
+		case section == "remote" && strings.HasSuffix(rest, ".promisor"):
+			c.promisor = value
 		case section == "filter":
-			checkout = checkout.with(items[i+1])
+			filters = filters.with(items[i+1])
 		case strings.HasPrefix(section, "include") && strings.HasSuffix(key, ".path"):
 			dependsOn(expand(origin, value))
 			if strings.HasPrefix(rest, "onbranch:") {
@@ -99,7 +128,7 @@ func readConfig(ctx context.Context, r repo, files []string) (config, []string, 
 			}
 		}
 	}
-	c.checkout = strconv.FormatUint(uint64(checkout), 16)
+	c.filters = strconv.FormatUint(uint64(filters), 16)
 	return c, files, nil
 }
 

@@ -2,6 +2,7 @@ package worktree
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
@@ -16,7 +17,7 @@ import (
 // only the folders on its path, and then points the header at the new root.
 // Records are never overwritten: when too many are dead, the file is replaced.
 //
-//	header: magic, id, maxRoots × span, checksum
+//	header: magic, id, first size, maxRoots × span, checksum
 //	record: head, body length, body, a span for each subfolder, checksum
 //
 // The version is in the name too, so that releases can share a home.
@@ -28,13 +29,11 @@ const (
 	maxRoots   = 8
 	spanSize   = 8 + 4
 	sumSize    = 4
-	headerSize = len(magic) + 8 + maxRoots*spanSize + sumSize
+	headerSize = len(magic) + 2*8 + maxRoots*spanSize + sumSize
 	headSize   = len(stamp{}) + 3*8 + digestSize + 2*8 + 1
 
 	// A file may grow by a quarter, and by slackBytes, before it is replaced.
 	slackBytes = 256 << 10
-	// fileBytes is about what one file takes in the index.
-	fileBytes = 128
 )
 
 // ErrDamaged reports an index that failed its checksum while a snapshot was in
@@ -65,22 +64,24 @@ func unseal(b []byte) (cursor, bool) {
 
 // An indexFile is one file that has stood, or stands, at an index's path.
 type indexFile struct {
-	path  string
-	id    uint64
-	whole []byte
-	lazy  *os.File // closed by the collector, once no folder refers to it
+	path string
+	id   uint64
+	// firstSize is its size before anything was appended.
+	firstSize int64
+	whole     []byte
+	lazy      *os.File // closed by the collector, once no folder refers to it
 }
 
-func (f *indexFile) read(s span) []byte {
+func (file *indexFile) read(s span) []byte {
 	end := s.offset + int64(s.length)
-	if f.lazy == nil {
-		if end > int64(len(f.whole)) {
+	if file.lazy == nil {
+		if end > int64(len(file.whole)) {
 			return nil
 		}
-		return f.whole[s.offset:end]
+		return file.whole[s.offset:end]
 	}
 	b := make([]byte, s.length)
-	n, _ := f.lazy.ReadAt(b, s.offset)
+	n, _ := file.lazy.ReadAt(b, s.offset)
 	return b[:n]
 }
 
@@ -131,8 +132,6 @@ type index struct {
 	path  string
 	file  *indexFile // nil if there is none to append to
 	roots []*dir     // newest first
-	// size is that of the file when this process last replaced it.
-	size int64
 }
 
 type readMode bool
@@ -153,8 +152,8 @@ func openIndex(state, name string, mode readMode) *index {
 		return x
 	}
 	// The header is read first: the records that it names were written before it.
-	id, roots, ok := readHeader(f)
-	file := &indexFile{path: x.path, id: id, lazy: f}
+	file := &indexFile{path: x.path, lazy: f}
+	roots, ok := file.readHeader(f)
 	if mode == readWhole || !ok {
 		defer f.Close()
 		info, err := f.Stat()
@@ -173,21 +172,21 @@ func openIndex(state, name string, mode readMode) *index {
 	return x
 }
 
-func readHeader(f *os.File) (id uint64, roots []span, ok bool) {
+func (file *indexFile) readHeader(f *os.File) (roots []span, ok bool) {
 	b := make([]byte, headerSize)
 	if _, err := f.ReadAt(b, 0); err != nil {
-		return 0, nil, false
+		return nil, false
 	}
 	r, ok := unseal(b)
 	if !ok || string(r.take(len(magic))) != magic {
-		return 0, nil, false
+		return nil, false
 	}
-	for id = r.uint64(); len(r) > 0; {
+	for file.id, file.firstSize = r.uint64(), int64(r.uint64()); len(r) > 0; {
 		if at := r.span(); at.length > 0 {
 			roots = append(roots, at)
 		}
 	}
-	return id, roots, true
+	return roots, true
 }
 
 // holds reports whether root is the newest tree that this process saw stored.
@@ -203,10 +202,7 @@ func (x *index) save(root *dir, keep int) error {
 	}
 	file := &indexFile{path: x.path, id: rand.Uint64()}
 	x.file, x.roots = nil, x.roots[:1]
-	err := replaceFile(x.path, func(f *os.File) (err error) {
-		x.size, err = x.write(f, file, int64(headerSize))
-		return err
-	})
+	err := replaceFile(x.path, func(f *os.File) error { return x.write(f, file, int64(headerSize)) })
 	if err == nil {
 		x.file = file
 	}
@@ -223,18 +219,17 @@ func (x *index) extend() bool {
 	if !tryLock(f) {
 		return false
 	}
-	id, _, ok := readHeader(f)
+	var there indexFile
+	_, ok := there.readHeader(f)
 	end, err := f.Seek(0, io.SeekEnd)
-	live := max(x.size, x.roots[0].files*fileBytes)
-	if !ok || err != nil || id != x.file.id || end > live+live/4+slackBytes {
+	if !ok || err != nil || there.id != x.file.id || end > there.firstSize+there.firstSize/4+slackBytes {
 		return false
 	}
-	_, err = x.write(f, x.file, end)
-	return err == nil
+	return x.write(f, x.file, end) == nil
 }
 
 // write stores at end the folders of the newest root that file lacks, and then the header.
-func (x *index) write(f *os.File, file *indexFile, end int64) (int64, error) {
+func (x *index) write(f *os.File, file *indexFile, end int64) error {
 	out := bufio.NewWriterSize(io.NewOffsetWriter(f, end), 64<<10)
 	var record []byte
 	var put func(d *dir) error
@@ -257,12 +252,14 @@ func (x *index) write(f *os.File, file *indexFile, end int64) (int64, error) {
 		return err
 	}
 	if err := errors.Join(put(x.roots[0]), out.Flush()); err != nil {
-		return 0, err
+		return err
 	}
+	file.firstSize = cmp.Or(file.firstSize, end)
 	header := binary.LittleEndian.AppendUint64(append(make([]byte, 0, headerSize), magic...), file.id)
+	header = binary.LittleEndian.AppendUint64(header, uint64(file.firstSize))
 	for _, root := range x.roots {
 		header = root.at.append(header)
 	}
 	_, err := f.WriteAt(seal(header[:headerSize-sumSize]), 0)
-	return end, err
+	return err
 }

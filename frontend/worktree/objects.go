@@ -53,7 +53,7 @@ func (t *Tree) openObjects(ctx context.Context, c *checkout) (*objects, error) {
 	if err != nil {
 		return nil, err
 	}
-	o := &objects{ctx: ctx, checkout: c, root: r.root, crlf: config.crlf, idSize: sha1Size}
+	o := &objects{ctx: ctx, checkout: c, root: r.root, crlf: config.crlf(), idSize: sha1Size}
 	if [len(stamp{}) - sha1Size]byte(c.commit[sha1Size:]) != [len(stamp{}) - sha1Size]byte{} {
 		o.idSize = len(stamp{})
 	}
