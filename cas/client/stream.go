@@ -2,6 +2,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -137,15 +138,16 @@ func (b blobs) stream(ctx context.Context, d cas.Digest, r io.Reader) error {
 	err = retry(ctx, func() error {
 		if u.offset > 0 {
 			if done, err := u.rewind(ctx); errors.Is(err, errors.ErrUnsupported) {
-				return fmt.Errorf("cannot resume: %s", failure.Error())
+				return nil // The failure of the last attempt stands.
 			} else if err != nil || done {
+				failure = err
 				return err
 			}
 		}
 		failure = u.send(ctx)
 		return failure
 	})
-	if err != nil {
+	if err = cmp.Or(err, translate(failure)); err != nil {
 		return fmt.Errorf("upload blob %s: %w", d, err)
 	}
 	return nil
