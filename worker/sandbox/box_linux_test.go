@@ -130,6 +130,7 @@ func TestMountsAreReadOnlyAndHiddenPathsCovered(t *testing.T) {
 		must(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(name+"\n"), mode)))
 	}
 	b := newBox(t, Spec{Mounts: []string{dir, dir + "/data/tools"}, Hide: []string{dir + "/token", dir + "/data"}})
+	must(t, errors.Join(os.WriteFile(dir+"/next", []byte("a rotated token\n"), 0o644), os.Rename(dir+"/next", dir+"/token")))
 	want := "shown\ndata/tools/tool\n"
 	if _, other := Owner(); !other {
 		want += "owner-only\n"

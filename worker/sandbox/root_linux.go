@@ -183,7 +183,8 @@ func (b *rootBuilder) place(g graft) error {
 	case g.hide && info.IsDir():
 		return b.cover(g.at)
 	case g.hide:
-		return unix.Mount(os.DevNull, g.at, "", unix.MS_BIND, "")
+		// A mount over the file itself would fall off when the host replaced it.
+		return b.unfold(filepath.Dir(g.at), g.at)
 	case g.link != "":
 		return b.create(g.at, func() error { return os.Symlink(g.link, g.at) })
 	case err != nil && g.isDir:
@@ -203,8 +204,21 @@ func (b *rootBuilder) cover(dir string) error {
 	return mountAt(dir, "tmpfs", plainFS, "mode=755")
 }
 
-// create makes path and its parents. A read-only parent is first replaced by
-// a tmpfs that shows the same entries.
+// unfold replaces a read-only folder by a tmpfs that shows the same entries, but for some.
+func (b *rootBuilder) unfold(dir string, except ...string) error {
+	var entries rootBuilder
+	if err := errors.Join(entries.takeEntries(dir, dir, except), b.cover(dir)); err != nil {
+		return err
+	}
+	for _, g := range entries.grafts {
+		if err := b.place(g); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// create makes path and its parents.
 func (b *rootBuilder) create(path string, makeIt func() error) error {
 	parent := filepath.Dir(path)
 	if _, err := os.Stat(parent); err != nil {
@@ -221,14 +235,8 @@ func (b *rootBuilder) create(path string, makeIt func() error) error {
 	if err := replace(); !errors.Is(err, unix.EROFS) {
 		return err
 	}
-	var entries rootBuilder
-	if err := errors.Join(entries.takeEntries(parent, parent, nil), b.cover(parent)); err != nil {
+	if err := b.unfold(parent); err != nil {
 		return err
-	}
-	for _, g := range entries.grafts {
-		if err := b.place(g); err != nil {
-			return err
-		}
 	}
 	return replace()
 }

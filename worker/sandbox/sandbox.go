@@ -41,7 +41,7 @@ type Spec struct {
 	RootFS string
 	// Mounts are shown read-only at their own paths.
 	Mounts []string
-	// Hide names files and folders to cover where a system folder or a mount would show them.
+	// Hide names files and folders to leave out where a system folder or a mount would show them.
 	Hide []string
 	// Ports are listened on at the sandbox's 127.0.0.1; see [Box.Listeners].
 	Ports []int
