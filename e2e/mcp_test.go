@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/http/cgi"
+	"net/http/httptest"
 	"os/exec"
 	"slices"
 	"strings"
@@ -246,4 +248,26 @@ func TestInspectorListsAndCallsEveryTool(t *testing.T) {
 	}
 	inspect("tools/call", "--tool-name", "jobs_list", "--tool-arg", "state=failed").says(job.ID)
 	inspect("tools/call", "--tool-name", "run", "--tool-arg", "kind=slow", "repo=r", "tree_root="+job.Tree.Root.String()).says(`"verdict": "running"`)
+}
+
+func TestMCPRunFetchesARefUnderTheEgressRules(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, mcpManifest)
+	w.write("state", "good")
+	w.commit("good")
+	host := httptest.NewServer(&cgi.Handler{
+		Path: need.Tool(t, "git"), Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + w.dir, "GIT_HTTP_EXPORT_ALL=1"},
+	})
+	defer host.Close()
+	run := fmt.Sprintf(`{"kind": "check", "repo": %q, "ref": "main", "wait_s": 55}`, host.URL+"/.git")
+
+	strict := w.serve("")
+	if got := connectMCP(w, "test", strict.mcp(strict.token), nil).call("run", "%s", run); got.Error.Code != api.CodePolicy {
+		t.Errorf("a private address under the defaults: %+v", got)
+	}
+	open := w.serve(fmt.Sprintf("defaults: {trusted_repos: [%q], network: {allow_private: [127.0.0.1/32]}}", host.URL+"/**"))
+	agent := connectMCP(w, "test", open.mcp(open.token), nil)
+	if got := agent.finish(agent.call("run", "%s", run)); got.Verdict != api.Succeeded {
+		t.Errorf("an address that the operator allows: %+v", got)
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
@@ -191,7 +192,7 @@ func TestNewAdminTokenEndsTheOldOneAndItsSignIns(t *testing.T) {
 func TestRatesAreHeldPerKeyAndPerFailingAddress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := authtest.Open(t)
-		r := httptest.NewRequest("GET", "/", nil)
+		r := httptest.NewRequest(http.MethodGet, "/", nil)
 		untilLimited := func(token string) (n int) {
 			for ; ; n++ {
 				if _, err := s.AdmitFrom(r, token, auth.ForAPI); err != nil && api.AsError(err).Code == api.CodeRateLimited {

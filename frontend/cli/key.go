@@ -99,7 +99,7 @@ func parseLife(text string) (int64, error) {
 	return 0, api.Errorf(api.CodeUsage, "--expires %q: give a time of a second or more, such as 12h or 90d", text)
 }
 
-func owner(org string) string { return cmp.Or(org, "(shared pool)") }
+func owner(org string) string { return cmp.Or(org, "shared pool") }
 
 func runKeyList(c *call) error {
 	cell, err := c.cell()
