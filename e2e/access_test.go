@@ -115,8 +115,8 @@ func (c *servedCell) about(t *testing.T, r *route.Info, b belongings, token stri
 	t.Helper()
 	req := reflect.New(r.Request).Interface()
 	fields := fmt.Sprintf(`{"job_id": %q, "key": %q, "name": %q, "value": "replaced", "kind": "check", "repo": "r", "scopes": ["admin"],
-		"tree": {"root": "%[4]s"}, "base": "b", "base_tree": "%[4]s", "digest": "%[5]s", "digests": ["%[5]s"], "signed": "forged"}`,
-		b.job, b.key, b.secret, b.tree, b.blob)
+		"tree": {"root": "%[4]s"}, "base": "b", "base_tree": "%[4]s", "digest": "%[5]s", "digests": ["%[5]s"], "action": "%[6]s", "signed": "forged"}`,
+		b.job, b.key, b.secret, b.tree, b.blob, b.action)
 	if err := json.Unmarshal([]byte(fields), req); err != nil {
 		t.Fatal(err)
 	}
@@ -144,7 +144,7 @@ func TestEveryRouteChecksKeyScopeAndOrganization(t *testing.T) {
 	job := owner.summary(0, "ci", "check")
 	owner.feeding("private").ok("secret", "set", "PRIVATE_NAME")
 	content := []byte("private\n")
-	held := belongings{job: job.ID, key: c.keyFor(t, api.CreateKeyRequest{}).ID, secret: "PRIVATE_NAME", tree: job.Tree.Root, blob: cas.Sum(content)}
+	held := belongings{job: job.ID, key: c.keyFor(t, api.CreateKeyRequest{}).ID, secret: "PRIVATE_NAME", tree: job.Tree.Root, blob: cas.Sum(content), action: cas.Sum([]byte("action"))}
 	decoys, revoked := held.decoys(), c.revokedToken(w)
 
 	for _, r := range route.All() {

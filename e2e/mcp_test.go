@@ -262,7 +262,7 @@ func TestMCPRunFetchesARefUnderTheEgressRules(t *testing.T) {
 	run := fmt.Sprintf(`{"kind": "check", "repo": %q, "ref": "main", "wait_s": 55}`, host.URL+"/.git")
 
 	strict := w.serve("")
-	if got := connectMCP(w, "test", strict.mcp(strict.token), nil).call("run", "%s", run); got.Error.Code != api.CodePolicy {
+	if got := connectMCP(w, "test", strict.mcp(strict.token), nil).call("run", "%s", run); !strings.Contains(got.Error.Message, "private address") {
 		t.Errorf("a private address under the defaults: %+v", got)
 	}
 	open := w.serve(fmt.Sprintf("defaults: {trusted_repos: [%q], network: {allow_private: [127.0.0.1/32]}}", host.URL+"/**"))
