@@ -122,6 +122,9 @@ func TestPushGateChecksWhatWouldBePushed(t *testing.T) {
 	w.gate("git push --all").denies("quiz_test.go:7")
 	w.write("answer", "43")
 	w.gate("git push").denies("the working tree", "got 43", "The commit itself passes")
+	w.gate("git stash -u && git push; git stash pop").isSilent()
+	w.git("config", "push.default", "matching")
+	w.gate("git push").denies("got 41")
 }
 
 func TestPushGateDeniesWhenThereIsNoVerdict(t *testing.T) {

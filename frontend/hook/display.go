@@ -41,7 +41,7 @@ func judgeDisplay(ctx context.Context, g *contentguard.Guard, e *event) (content
 		}
 	}
 	if finding := g.Scan(before + e.Delta); finding != "" {
-		if !e.Final && g.Scan(before) != "" {
+		if g.Scan(before) != "" {
 			return "", errAlreadyWithheld
 		}
 		return finding, nil

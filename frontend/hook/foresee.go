@@ -45,10 +45,25 @@ func foresee(ctx context.Context, p *check.Project, push shellguard.Push) (*fore
 		}
 		f.add(t)
 	}
+	if push.ByDefault && pushesOtherBranches(ctx, p) {
+		push.Globs = []string{"refs/heads"}
+	}
 	if len(push.Globs) > 0 {
 		err = f.addMatches(ctx, push.Globs)
 	}
 	return f, err
+}
+
+// pushesOtherBranches reports whether git's settings can make a bare push publish more than HEAD.
+func pushesOtherBranches(ctx context.Context, p *check.Project) bool {
+	settings, _ := worktree.Git(ctx, p.Root, nil, "config", "--get-regexp", `^(push\.default|remote\..*\.(push|mirror))$`)
+	for line := range strings.Lines(settings) {
+		key, value, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if value == "matching" || key != "push.default" && value != "false" && !strings.HasPrefix(strings.TrimPrefix(value, "+"), "HEAD") {
+			return true
+		}
+	}
+	return false
 }
 
 func (f *forecast) add(t tip) {

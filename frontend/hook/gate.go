@@ -133,7 +133,7 @@ func (g *gate) judgeAgentPush(ctx context.Context, push shellguard.Push) (reason
 		return "", err
 	}
 	reason, passed, err := g.checkTips(ctx, p, f.tips, f.head.commit)
-	if reason != "" || err != nil || !f.pushesHead {
+	if reason != "" || err != nil || !f.pushesHead || push.Stashed && len(passed) > 0 {
 		return reason, err
 	}
 	if root, err := p.TreeRoot(ctx); err != nil || slices.Contains(passed, root) {

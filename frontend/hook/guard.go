@@ -46,6 +46,8 @@ func (h Hook) Guard(ctx context.Context) error {
 	}
 	opening := fmt.Sprintf("Ciresk's content guard %s this %s", outcome, subject)
 	switch {
+	case errors.Is(err, errAlreadyWithheld) && e.Final:
+		return h.object(e, "(The rest of the message is withheld too.)")
 	case errors.Is(err, errAlreadyWithheld):
 		return h.object(e, "")
 	case err != nil:

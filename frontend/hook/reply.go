@@ -54,6 +54,9 @@ func (h Hook) object(e *event, reason string) error {
 	case e.Name == preToolEvent:
 		err = writeJSON(h.Stdout, reply{Specific: &specificReply{Event: e.Name, Decision: "deny", Reason: reason}})
 	case e.Name == displayEvent:
+		if !e.Final && reason != "" {
+			reason += "\n" // The next part starts a line.
+		}
 		err = writeJSON(h.Stdout, reply{Specific: &specificReply{Event: e.Name, Display: &reason}})
 	case e.client == ClaudeCode && e.Name == resultEvent:
 		err = writeJSON(h.Stdout, reply{Specific: &specificReply{Event: e.Name, ToolOutput: replaceResult(e, reason)}})

@@ -12,6 +12,10 @@ type Push struct {
 	Dir   string
 	// Revisions name the commits. Globs are patterns of refs to add to them.
 	Revisions, Globs []string
+	// ByDefault marks a push that leaves the choice of refs to git's settings.
+	ByDefault bool
+	// Stashed marks one that follows `git stash`, which sets the working tree aside.
+	Stashed bool
 	// Steps come before it in the script, and may make what it publishes.
 	Steps []Step
 	// Unforeseeable, if set, says why its commits cannot be known beforehand.
@@ -49,7 +53,7 @@ func Pushes(commands []Command) []Push {
 			h.add(c)
 			continue
 		}
-		p.Dir, p.Steps = c.Dir, h.steps[:len(h.steps):len(h.steps)]
+		p.Dir, p.Steps, p.Stashed = c.Dir, h.steps[:len(h.steps):len(h.steps)], h.stashed
 		switch {
 		case c.Lost:
 			p.Unforeseeable = "its folder is not known until the command runs"
@@ -91,7 +95,7 @@ func parsePush(c Command) (Push, bool) {
 	}
 	words = append(words, more...)
 	if len(words) < 2 && len(p.Globs) == 0 {
-		p.Revisions = []string{"HEAD"}
+		p.Revisions, p.ByDefault = []string{"HEAD"}, true
 	}
 	for i := 1; i < len(words); i++ {
 		spec := strings.TrimPrefix(words[i], "+")
@@ -111,7 +115,8 @@ func parsePush(c Command) (Push, bool) {
 
 // history follows what the commands before a push do to the repository.
 type history struct {
-	steps []Step
+	steps   []Step
+	stashed bool
 	// editor is the first command that may have changed files; obstacle, the
 	// first that put the commits beyond prediction.
 	editor, obstacle string
@@ -131,7 +136,7 @@ func (h *history) add(c Command) {
 	case c.Name == "git" && len(c.Args) > 0:
 		steps, effect := gitSteps(c)
 		h.steps = append(h.steps, steps...)
-		edits = edits || effect == editsFiles
+		edits, h.stashed = edits || effect == editsFiles, h.stashed || c.Args[0] == "stash"
 		if h.obstacle != "" {
 			break
 		}

@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 )
@@ -99,14 +100,21 @@ func (v *survey) readPrograms(dir string, packaged bool) {
 }
 
 func isProgram(info fs.FileInfo) bool {
-	return info != nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
+	return info != nil && info.Mode().IsRegular() && (info.Mode()&0o111 != 0 || runtime.GOOS == "windows")
 }
 
 // readPackageDatabase notes every installed package, which covers the libraries
 // and headers that no PATH shows. It reports whether there is a database.
 func (v *survey) readPackageDatabase() bool {
-	for _, file := range []string{"/etc/os-release", "/System/Library/CoreServices/SystemVersion.plist"} {
+	for _, file := range []string{
+		"/etc/os-release", "/System/Library/CoreServices/SystemVersion.plist",
+		// On macOS the compilers on PATH are stubs, which outlive an upgrade of these.
+		"/Library/Developer/CommandLineTools/usr/bin/clang", "/var/db/xcode_select_link/Toolchains/XcodeDefault.xctoolchain/usr/bin/clang",
+	} {
 		v.note("release", v.fingerprint(file))
+	}
+	for _, link := range v.glob("/snap", "*/current") {
+		v.note("snap", realPath(link))
 	}
 	before := len(v.system)
 	for _, file := range []string{"/var/lib/dpkg/status", "/lib/apk/db/installed"} {
