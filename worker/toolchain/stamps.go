@@ -160,7 +160,7 @@ func (s stamps) fingerprint(path string) string {
 		return outline(info)
 	}
 	defer f.Close()
-	content := io.Reader(io.LimitReader(f, wholeLimit))
+	content := io.LimitReader(f, wholeLimit)
 	if info.Size() > wholeLimit {
 		content = io.MultiReader(strings.NewReader(outline(info)),
 			io.NewSectionReader(f, 0, sampleSize), io.NewSectionReader(f, info.Size()-sampleSize, sampleSize))
