@@ -40,7 +40,7 @@ func newStream(e *Evidence, cwd string) *stream {
 	return &stream{Evidence: e, place: place{locator: e.locator, cwd: cwd}, formats: []format{
 		new(goTest), new(cargoTest), new(nextest), new(pytest), new(unittest),
 		new(vitest), new(jest), new(mocha), new(nodeTest),
-		new(rustc), new(eslint), new(compiler),
+		new(startupFailure), new(rustc), new(eslint), new(compiler),
 	}}
 }
 

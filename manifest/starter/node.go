@@ -196,6 +196,9 @@ func nodeProject(f folder) (*project, error) {
 		keep = append(keep, glob+"/node_modules")
 	}
 	p := &project{kind: "node", setupName: "INSTALL", setup: m.setup(f, root, globs)}
+	if version := strings.TrimPrefix(strings.TrimSpace(cmp.Or(f.text(".nvmrc"), f.text(".node-version"))), "v"); version != "" && strings.Trim(version, "0123456789.") == "" {
+		p.pin = `{node: "` + version + `"}`
+	}
 
 	// The root's script knows best. Without one, each package runs its own.
 	find := func(scripts ...string) (task, bool) {
@@ -219,8 +222,10 @@ func nodeProject(f folder) (*project, error) {
 	}
 	// Tests and types of a library, or of packages that use each other, often need the built files.
 	isLibrary := len(members) > 0 || len(root.Main)+len(root.Module)+len(root.Exports)+len(root.Bin) > 0
-	add := func(t task, role, variant string, needsBuild bool) {
-		if t.role, t.variant, t.keep, t.inCheck = role, variant, keep, role != "build" || !tested; needsBuild && builds && isLibrary {
+	add := func(t task, role string, needsBuild bool) {
+		t.role, t.keep = role, keep
+		t.inCheck = role == "test" || role == "typecheck" || !tested
+		if needsBuild && builds && isLibrary {
 			t.run = append([]string{build.run[0]}, t.run...)
 		}
 		if t.targetsArg != "" {
@@ -229,16 +234,16 @@ func nodeProject(f folder) (*project, error) {
 		p.tasks = append(p.tasks, t)
 	}
 	if tested {
-		add(test, "test", "", !strings.Contains(root.Scripts["pretest"]+root.Scripts["test"], "build"))
+		add(test, "test", !strings.Contains(root.Scripts["pretest"]+root.Scripts["test"], "build"))
 	}
 	if lint, ok := find("lint"); ok {
-		add(lint, "lint", "", false)
+		add(lint, "lint", false)
 	}
 	if types, ok := find("typecheck", "type-check", "check-types"); ok {
-		add(types, "lint", "types", true)
+		add(types, "typecheck", true)
 	}
 	if builds {
-		add(build, "build", "", false)
+		add(build, "build", false)
 	}
 	if len(p.tasks) == 0 {
 		return nil, nil

@@ -31,6 +31,10 @@ func render(projects []*project, notes []string) string {
 		return out.String() + nothingFound
 	}
 
+	if i := slices.IndexFunc(projects, func(p *project) bool { return p.pin != "" }); i >= 0 {
+		fmt.Fprintf(&out, "# Tasks use the worker's own tools. To use the project's version instead:\n# toolchains: %s\n\n", projects[i].pin)
+	}
+
 	// With several projects, a change to one would narrow the checks of another.
 	narrowed := len(projects) == 1 && projects[0].dir == "." && projects[0].discover != ""
 	if narrowed {
@@ -69,7 +73,7 @@ func render(projects []*project, notes []string) string {
 		out.WriteString("  # add " + strings.Join(unchecked, ", ") + " once it passes")
 	}
 	out.WriteString("\n")
-	for _, role := range []string{"test", "lint", "build"} {
+	for _, role := range []string{"test", "typecheck", "lint", "build"} {
 		if len(byRole[role]) > 0 {
 			fmt.Fprintf(&out, "  %s:\n    needs: %s\n", role, list(byRole[role]))
 		}

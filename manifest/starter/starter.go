@@ -1,8 +1,8 @@
 // Package starter writes a first manifest for a repository.
 //
 // The manifest always has a task named check. That task runs only what a
-// healthy repository passes, so a linter that the project has not chosen is
-// left out of it. It never passes without checking anything: where nothing to
+// healthy repository passes, so linters, whose findings change with their
+// versions, are left for the user to add. It never passes without checking anything: where nothing to
 // run is found, it fails and says what to edit.
 package starter
 
@@ -30,12 +30,14 @@ type project struct {
 	discover manifest.Ecosystem
 	// setup is shell text that several tasks share, through the variable of that name.
 	setup, setupName string
-	tasks            []task
-	notes            []string
+	// pin is the toolchains value that the project asks for elsewhere.
+	pin   string
+	tasks []task
+	notes []string
 }
 
 type task struct {
-	// role is test, lint or build. Variant tells apart tasks of one role.
+	// role is test, typecheck, lint or build. Variant tells apart tasks of one role.
 	role, variant string
 	comment       string
 	run           []string
