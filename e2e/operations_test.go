@@ -110,6 +110,10 @@ func TestARequestSentAgainGetsTheSameJob(t *testing.T) {
 	if _, err := cell.client().SubmitWith(t.Context(), other, blobs, true, nil); err == nil || api.AsError(err).Code != api.CodeUsage {
 		t.Errorf("the same id for another tree: got %v, want a refusal", err)
 	}
+	req.Tree, req.Ref = api.Tree{}, "another-branch"
+	if _, err := cell.client().Submit(t.Context(), req); err == nil || !strings.Contains(err.Error(), "its own id") {
+		t.Errorf("the same id for another ref: got %v, want a refusal", err)
+	}
 }
 
 func TestABackupUnderLoadHasAllThatWasAcknowledged(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/ciresk/ciresk/cas"
 	"github.com/ciresk/ciresk/cas/records"
 	"github.com/ciresk/ciresk/frontend/api"
 )
@@ -35,8 +36,9 @@ var (
 
 // An answer is the job that a request id got.
 type answer struct {
-	Job          string `json:"job"`
-	Deduplicated bool   `json:"deduplicated,omitempty"`
+	Job          string     `json:"job"`
+	Asked        cas.Digest `json:"asked"`
+	Deduplicated bool       `json:"deduplicated,omitempty"`
 }
 
 type store struct {
@@ -150,12 +152,12 @@ func putTask(tx *bolt.Tx, rec *record, i int, t *taskRecord) error {
 }
 
 // create stores a new job, and the request id that made it.
-func (s *store) create(rec *record, request []byte) error {
+func (s *store) create(rec *record, request []byte, a answer) error {
 	return s.Update(func(tx *bolt.Tx) error {
 		return errors.Join(
 			putJob(tx, rec),
 			tx.Bucket(openBucket).Put([]byte(rec.ID), []byte(rec.Org)),
-			putAnswer(tx, request, answer{Job: rec.ID}),
+			putAnswer(tx, request, a),
 		)
 	})
 }

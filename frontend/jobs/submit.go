@@ -66,18 +66,24 @@ func (s *Service) submitOnce(ctx context.Context, p api.Principal, req api.Submi
 			// A resent request may be waiting on this one, so the sender's leaving must not end it.
 			return s.submit(context.WithoutCancel(ctx), p, req, request)
 		}
-		// Answering with a job for another tree would pass off its verdict as this one's.
-		rec, _, err := s.lookUp(p.Org, before.Job)
-		if err == nil && (rec.Kind != req.Kind || !req.Tree.Root.IsZero() && rec.Request.Tree.Root != req.Tree.Root) {
-			err = api.Errorf(api.CodeUsage, "request id %q already made job %s, for another task or tree; give each request its own id", req.RequestID, rec.ID)
-		}
-		return *before, err
+		return *before, nil
 	})
-	return a.(answer), err
+	// Answering with another request's job would pass off its verdict as this one's.
+	got := a.(answer)
+	if err == nil && got.Asked != asked(req) {
+		err = api.Errorf(api.CodeUsage, "request id %q already made job %s, for another task or tree; give each request its own id", req.RequestID, got.Job)
+	}
+	return got, err
+}
+
+// asked identifies what a request is for. A resend differs only in what its upload cost.
+func asked(req api.SubmitRequest) cas.Digest {
+	req.Tree.UploadedBlobs, req.Tree.UploadedBytes = 0, 0
+	return keyOf(req)
 }
 
 func (s *Service) submit(ctx context.Context, p api.Principal, req api.SubmitRequest, request []byte) (answer, error) {
-	now := time.Now()
+	now, a := time.Now(), answer{Asked: asked(req)}
 	tier, why := s.opts.Policy(p.Org).Tier(p, req)
 	if req.Tree.Root.IsZero() {
 		if s.opts.FetchRef == nil {
@@ -122,13 +128,12 @@ func (s *Service) submit(ctx context.Context, p api.Principal, req api.SubmitReq
 	if err != nil {
 		return answer{}, err
 	}
-	if owner == j {
-		return answer{Job: j.id}, s.create(j, request)
+	if a.Job, a.Deduplicated = owner.id, owner != j; owner == j {
+		return a, s.create(j, request, a)
 	}
 	if <-owner.created; owner.createErr != nil {
 		return answer{}, owner.createErr
 	}
-	a := answer{Job: owner.id, Deduplicated: true}
 	return a, s.store.Update(func(tx *bolt.Tx) error { return putAnswer(tx, request, a) })
 }
 
@@ -253,8 +258,8 @@ func (s *Service) join(twin, newcomer *job) bool {
 	return true
 }
 
-func (s *Service) create(j *job, request []byte) error {
-	if err := s.store.create(j.header(), request); err != nil {
+func (s *Service) create(j *job, request []byte, a answer) error {
+	if err := s.store.create(j.header(), request, a); err != nil {
 		j.createErr = fmt.Errorf("record the job: %w", err)
 		j.cancel(j.createErr)
 		close(j.created)

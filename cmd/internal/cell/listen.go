@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"crypto/tls"
 	"net"
+	"os"
+	"strconv"
+	"strings"
 
 	"github.com/ciresk/ciresk/frontend/api"
 	"github.com/ciresk/ciresk/frontend/localcell"
@@ -26,6 +29,12 @@ func (c *cell) listen() (err error) {
 		c.direct = "https://" + c.httpListener.Addr().String()
 	}
 	c.url = cmp.Or(c.config.URL, c.direct)
+	// An address such as 0.0.0.0 is no place to send a browser.
+	if addr, ok := c.httpListener.Addr().(*net.TCPAddr); ok && addr.IP.IsUnspecified() && c.config.URL == "" {
+		host, err := os.Hostname()
+		c.url = strings.Replace(c.direct, addr.String(), net.JoinHostPort(host, strconv.Itoa(addr.Port)), 1)
+		return err
+	}
 	return nil
 }
 
