@@ -3,7 +3,8 @@ package worktree
 import "strings"
 
 // Changes hold the folders in which something happened. The zero value holds
-// none, and a nil *Changes stands for every folder.
+// none, and a nil *Changes stands for every folder. Files are not named, since
+// an event may spell a name otherwise than the listing does, where case is folded.
 type Changes struct {
 	// below has a nil value where a whole subtree is in doubt.
 	below map[string]*Changes

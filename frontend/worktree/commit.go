@@ -45,7 +45,7 @@ func (t *Tree) Commit(ctx context.Context, commit string) (*Snapshot, error) {
 			_ = x.save(root, maxRoots-1)
 		}
 	}
-	return newSnapshot(root, t.readObjects), nil
+	return &Snapshot{root: root, read: t.readObjects}, nil
 }
 
 // describes reports whether d was made from the git object id, under the same rules.

@@ -103,17 +103,6 @@ func findEntry(entries []entry, name string) (int, bool) {
 	return slices.BinarySearchFunc(entries, name, func(e entry, name string) int { return strings.Compare(e.name, name) })
 }
 
-// directory returns the REAPI form of entries.
-func directory(entries []entry) cas.Blob {
-	list := make([]merkle.Entry, 0, len(entries))
-	for i := range entries {
-		if entries[i].inTree() {
-			list = append(list, entries[i].merkle())
-		}
-	}
-	return merkle.Encode(list)
-}
-
 // count fills in the part of h that sums up entries, but for the digest.
 func (h *head) count(entries []entry) {
 	for i := range entries {
@@ -135,17 +124,19 @@ func (h *head) count(entries []entry) {
 	}
 }
 
-// An entry is encoded as its kind, its flags and its name. Unless it is
+// A body is a count, and then each entry's kind, flags and name. Unless it is
 // omitted, its stamp, digest and time follow, and then a link's target.
 const payloadSize = len(stamp{}) + digestSize + 8
 
+// newDir works out the digest, unless h has one.
 func newDir(h head, entries []entry) *dir {
-	size := 0
+	size := 4
 	for i := range entries {
 		size += 6 + len(entries[i].name) + len(entries[i].target) + payloadSize
 	}
 	d := &dir{head: h, body: make([]byte, 0, size), loaded: true}
 	d.once.Do(func() {})
+	d.body = binary.LittleEndian.AppendUint32(d.body, uint32(len(entries)))
 	for i := range entries {
 		e := &entries[i]
 		d.body = appendText(append(d.body, byte(e.kind), byte(e.flags)), e.name)
@@ -161,7 +152,35 @@ func newDir(h head, entries []entry) *dir {
 			d.kids = append(d.kids, e.dir)
 		}
 	}
+	if d.digest.IsZero() {
+		d.digest = d.directory().Digest
+	}
 	return d
+}
+
+// size is how many entries a loaded folder has.
+func (d *dir) size() int { return int(binary.LittleEndian.Uint32(d.body)) }
+
+// all yields the entries of a loaded folder. Each is valid until the next.
+func (d *dir) all(yield func(*entry) bool) {
+	var e entry
+	kids := d.kids
+	for r := cursor(d.body[4:]); len(r) > 0; {
+		e = entry{kind: merkle.Kind(r[0]), flags: entryFlags(r[1])}
+		r = r[2:]
+		if e.name = r.text(); !e.is(omitted) {
+			e.stamp, e.digest, e.changed = r.stamp(), r.digest(), int64(r.uint64())
+			switch e.kind {
+			case merkle.Symlink:
+				e.target = r.text()
+			case merkle.Dir:
+				e.dir, kids = kids[0], kids[1:]
+			}
+		}
+		if !yield(&e) {
+			return
+		}
+	}
 }
 
 // entries appends the entries of a loaded folder to buf. A nil folder has none.
@@ -169,23 +188,22 @@ func (d *dir) entries(buf []entry) []entry {
 	if d == nil {
 		return buf
 	}
-	kids := d.kids
-	for r := cursor(d.body); len(r) > 0; {
-		buf = append(buf, entry{kind: merkle.Kind(r[0]), flags: entryFlags(r[1])})
-		e := &buf[len(buf)-1]
-		r = r[2:]
-		if e.name = r.text(); e.is(omitted) {
-			continue
-		}
-		e.stamp, e.digest, e.changed = r.stamp(), r.digest(), int64(r.uint64())
-		switch e.kind {
-		case merkle.Symlink:
-			e.target = r.text()
-		case merkle.Dir:
-			e.dir, kids = kids[0], kids[1:]
-		}
+	buf = slices.Grow(buf, d.size())
+	for e := range d.all {
+		buf = append(buf, *e)
 	}
 	return buf
+}
+
+// directory returns the REAPI form of a loaded folder.
+func (d *dir) directory() cas.Blob {
+	list := make([]merkle.Entry, 0, d.size())
+	for e := range d.all {
+		if e.inTree() {
+			list = append(list, e.merkle())
+		}
+	}
+	return merkle.Encode(list)
 }
 
 const digestSize = len(cas.Digest{}.Hash) + 8

@@ -24,7 +24,7 @@ import (
 const (
 	treeIndexName   = "index.v1"
 	commitIndexName = "commits.v1"
-	magic           = "ciresk index v1\n"
+	magic           = "ciresk tree v1\n"
 
 	maxRoots   = 8
 	spanSize   = 8 + 4

@@ -50,7 +50,7 @@ func (c crew) dismiss() { <-c }
 func (t *Tree) scan(ctx context.Context, opts ScanOptions) (*dir, error) {
 	s := &scanner{
 		Tree: t, enter: opts.Enter, now: time.Now().UnixNano(), horizon: horizonOf(t.Root),
-		crew: make(crew, 2*runtime.GOMAXPROCS(0)),
+		crew: make(crew, 4*runtime.GOMAXPROCS(0)),
 	}
 	s.ctx, s.fail = context.WithCancelCause(ctx)
 	defer s.fail(nil)
@@ -170,7 +170,6 @@ func (v *visit) run(old *dir) (*dir, error) {
 			return nil, api.Errorf(api.CodeUsage, "the name or link target of %q is not UTF-8; rename it, or add it to .gitignore", merkle.Join(v.path, e.name))
 		}
 	}
-	h.digest = directory(v.entries).Digest
 	return newDir(h, v.entries), nil
 }
 

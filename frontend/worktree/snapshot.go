@@ -21,10 +21,6 @@ type Snapshot struct {
 	saved Saved
 }
 
-func newSnapshot(root *dir, read func(context.Context, []File, FileVisitor) error) *Snapshot {
-	return &Snapshot{root: root, read: read}
-}
-
 // Root returns the digest of the top directory.
 func (s *Snapshot) Root() cas.Digest { return s.root.digest }
 
@@ -63,7 +59,7 @@ type Folder struct {
 }
 
 // Blob encodes the directory.
-func (f Folder) Blob() cas.Blob { return directory(f.dir.entries(nil)) }
+func (f Folder) Blob() cas.Blob { return f.dir.directory() }
 
 // A Moment orders the scans of one tree. The zero Moment is before all of them.
 type Moment int64
@@ -71,7 +67,7 @@ type Moment int64
 // Moment returns the time of the latest change in the snapshot.
 func (s *Snapshot) Moment() Moment {
 	var latest int64
-	for _, e := range s.root.entries(nil) {
+	for e := range s.root.all {
 		latest = max(latest, e.changed)
 	}
 	return Moment(latest)
@@ -95,7 +91,7 @@ func (s *Snapshot) Since(m Moment) (Contents, error) {
 			return ErrDamaged
 		}
 		from = from.enter(d, path)
-		for _, e := range d.entries(nil) {
+		for e := range d.all {
 			switch {
 			case !e.inTree() || Moment(e.changed) <= m:
 			case e.kind == merkle.File && !seenFiles[e.digest]:
@@ -129,13 +125,18 @@ func (s *Snapshot) Lookup(path string) (File, error) {
 		}
 		from = from.enter(d, at)
 		name, rest, deeper := strings.Cut(path, "/")
-		entries := d.entries(nil)
-		i, ok := findEntry(entries, name)
+		var found entry
+		for e := range d.all {
+			if e.name == name && e.inTree() {
+				found = *e
+				break
+			}
+		}
 		switch {
-		case ok && entries[i].inTree() && deeper && entries[i].kind == merkle.Dir:
-			d, at, path = entries[i].dir, merkle.Join(at, name), rest
-		case ok && entries[i].inTree() && !deeper && entries[i].kind == merkle.File:
-			return entries[i].file(at, d.digest, from), nil
+		case deeper && found.kind == merkle.Dir:
+			d, at, path = found.dir, merkle.Join(at, name), rest
+		case !deeper && found.kind == merkle.File:
+			return found.file(at, d.digest, from), nil
 		default:
 			return File{}, fs.ErrNotExist
 		}
@@ -149,7 +150,7 @@ func (s *Snapshot) Pointers(limit int) (paths []string, total int) {
 		if !d.load() || d.pointers == 0 {
 			return
 		}
-		for _, e := range d.entries(nil) {
+		for e := range d.all {
 			if len(paths) < limit && e.is(pointer) {
 				paths = append(paths, merkle.Join(path, e.name))
 			} else if len(paths) < limit && e.dir != nil {
@@ -192,7 +193,7 @@ func (s *Snapshot) With(path string, content []byte) (*Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newSnapshot(root, func(ctx context.Context, files []File, visit FileVisitor) error {
+	return &Snapshot{root: root, read: func(ctx context.Context, files []File, visit FileVisitor) error {
 		if i := slices.IndexFunc(files, func(f File) bool { return f.Path == path }); i >= 0 {
 			if err := visit(files[i], bytes.NewReader(content)); err != nil {
 				return err
@@ -200,7 +201,7 @@ func (s *Snapshot) With(path string, content []byte) (*Snapshot, error) {
 			files = slices.Concat(files[:i], files[i+1:])
 		}
 		return s.read(ctx, files, visit)
-	}), nil
+	}}, nil
 }
 
 // buildDir makes a folder of entries whose own folders may not be loaded yet.
@@ -211,7 +212,6 @@ func buildDir(h head, entries []entry) (*dir, error) {
 		}
 	}
 	h.count(entries)
-	h.digest = directory(entries).Digest
 	return newDir(h, entries), nil
 }
 
@@ -235,13 +235,12 @@ func (f folders) Read(_ context.Context, digests []cas.Digest, visit func(cas.Bl
 		if !d.load() {
 			return ErrDamaged
 		}
-		entries := d.entries(nil)
-		for i := range entries {
-			if e := &entries[i]; e.dir != nil {
+		for e := range d.all {
+			if e.dir != nil {
 				f[e.digest] = e.dir
 			}
 		}
-		if err := visit(directory(entries)); err != nil {
+		if err := visit(d.directory()); err != nil {
 			return err
 		}
 	}

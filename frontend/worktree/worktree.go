@@ -192,9 +192,9 @@ func (t *Tree) Adopt(at Saved) (*Snapshot, error) {
 }
 
 func (t *Tree) snapshot(root *dir) *Snapshot {
-	return newSnapshot(root, func(ctx context.Context, files []File, visit FileVisitor) error {
+	return &Snapshot{root: root, read: func(ctx context.Context, files []File, visit FileVisitor) error {
 		return readDisk(ctx, t.Root, files, visit)
-	})
+	}}
 }
 
 // abs returns the host path of a slash-separated path of the tree.
