@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"net"
@@ -245,4 +246,25 @@ func TestWaitingCommandOutlivesACrashButNotAStop(t *testing.T) {
 	if r := waiter.wait(); r.code == 0 || w.localCell("status").Running {
 		t.Errorf("want a failure, and the cell left stopped: %s", r)
 	}
+}
+
+func TestCellEndsWhenItsFolderIsDeleted(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, passingCheck)
+	old := w.localCell("start")
+	kept := filepath.Join(w.home, "cell.lock")
+	w.must(os.Link(filepath.Join(old.Dir, "cell.lock"), kept))
+	w.must(os.Rename(w.state, w.state+".gone")) // In one step, as the cell may be writing there.
+	w.ok("ci", "check")
+	fresh := w.localCell("status")
+
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	lock, err := home.Lock(ctx, kept)
+	w.must(err)
+	w.must(lock.Close())
+	if now := w.localCell("status"); now != fresh || fresh.PID == old.PID {
+		t.Errorf("after the old cell ended: %+v, want %+v", now, fresh)
+	}
+	w.ok("ci", "check", "--no-cache")
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ciresk/ciresk/frontend/api"
 	"github.com/ciresk/ciresk/frontend/attribution"
+	"github.com/ciresk/ciresk/frontend/check"
 	"github.com/ciresk/ciresk/frontend/client"
 	"github.com/ciresk/ciresk/frontend/render"
 )
@@ -34,7 +35,14 @@ func runWait(c *call) error {
 		return err
 	}
 	return await(c, cell, c.newProgress(id), func(ctx context.Context, p *progress) (api.Reply[api.Summary], error) {
-		return cell.Wait(ctx, api.JobRequest{JobID: id}, p.change)
+		reply, err := cell.Wait(ctx, api.JobRequest{JobID: id}, p.change)
+		if err == nil && reply.Data.FailingTestsTotal > 0 {
+			// Outside a project the job can still be waited for, but has no known base.
+			if project, err := check.Locate("."); err == nil {
+				reply = project.WithHistory(ctx, cell, reply)
+			}
+		}
+		return reply, err
 	})
 }
 

@@ -16,6 +16,9 @@ import (
 	"github.com/ciresk/ciresk/frontend/home"
 )
 
+// orphanInterval is how often a background cell looks whether its directory is still there.
+const orphanInterval = 2 * time.Second
+
 // Claimed is a data directory that belongs to this process.
 type Claimed struct {
 	dir    string
@@ -25,6 +28,8 @@ type Claimed struct {
 	mu      sync.Mutex
 	address string
 	serving *os.File
+	// orphanCheck is nil in the foreground.
+	orphanCheck *time.Timer
 }
 
 // Claim takes dir for a cell, and creates it if need be.
@@ -115,8 +120,30 @@ func (c *Claimed) Ready(url, grpc string) error {
 	if err != nil {
 		return fmt.Errorf("publish the cell's state: %w", err)
 	}
+	if home.Detached() {
+		c.orphanCheck = time.AfterFunc(orphanInterval, c.endIfOrphaned)
+	}
 	home.Ready()
 	return nil
+}
+
+// endIfOrphaned stops a cell whose directory was deleted: no command could find it to do so.
+func (c *Claimed) endIfOrphaned() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.serving == nil {
+		return
+	} else if !c.orphaned() {
+		c.orphanCheck.Reset(orphanInterval)
+	} else if self, err := os.FindProcess(os.Getpid()); err == nil {
+		_ = terminate(self)
+	}
+}
+
+func (c *Claimed) orphaned() bool {
+	ours, _ := c.lock.Stat()
+	there, err := os.Stat(c.lock.Name())
+	return errors.Is(err, fs.ErrNotExist) || (err == nil && !os.SameFile(ours, there))
 }
 
 func (c *Claimed) withdraw() error {
@@ -125,7 +152,11 @@ func (c *Claimed) withdraw() error {
 	if c.serving == nil {
 		return nil
 	}
-	err := errors.Join(os.Remove(filepath.Join(c.dir, stateFile)), c.serving.Close())
+	var err error
+	if !c.orphaned() { // Otherwise the state is another cell's.
+		err = os.Remove(filepath.Join(c.dir, stateFile))
+	}
+	err = errors.Join(err, c.serving.Close())
 	c.serving = nil
 	return err
 }
