@@ -72,7 +72,7 @@ func (c *Cluster) wrap(t *task) (cas.Digest, []cas.Blob, error) {
 	command := &repb.Command{
 		Arguments:   append([]string{"/usr/bin/env", "bash", "wrapper.sh"}, t.command.GetArguments()...),
 		OutputPaths: []string{reportDir},
-		Platform:    platform, //nolint:staticcheck // Clusters before REAPI 2.2 read it only here.
+		Platform:    platform, // Clusters before REAPI 2.2 read it only here.
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.opts.Env)) {
 		command.EnvironmentVariables = append(command.EnvironmentVariables, &repb.Command_EnvironmentVariable{Name: name, Value: c.opts.Env[name]})

@@ -94,7 +94,7 @@ func run(c *cli.Context) error {
 	defer runner.Close()
 
 	defer context.AfterFunc(c.Context, func() { log.Info("draining; signal again to stop at once") })()
-	err = remote.Serve(context.WithoutCancel(c.Context), remote.Config{Cell: cell, Runner: runner, Cache: cache, Drain: c.Context.Done(), Log: log})
+	err = remote.Serve(context.WithoutCancel(c.Context), remote.Config{Cell: cell, Runner: runner, Cache: cache, Drain: c.Done(), Log: log})
 	return explain(err, cell.Address)
 }
 
