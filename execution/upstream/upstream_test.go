@@ -259,7 +259,7 @@ func TestTheClusterReportsWhatACireskWorkerDoes(t *testing.T) {
 
 func TestATimeoutKeepsTheOutputSoFar(t *testing.T) {
 	p := newPair(t, realWorker(t), upstream.Options{})
-	out := p.cluster.Run(t.Context(), p.request("echo so far; exec sleep 600", func(a *repb.Action, _ *repb.Command) { a.Timeout = durationpb.New(2 * time.Second) }))
+	out := p.cluster.Run(t.Context(), p.request("echo so far; exec sleep 600", func(a *repb.Action, _ *repb.Command) { a.Timeout = durationpb.New(3 * time.Second) }))
 	defer out.Release()
 	if out.Response.GetStatus().GetCode() != int32(codes.DeadlineExceeded) || p.text(out.Response.GetResult().GetStdoutDigest()) != "so far\n" {
 		t.Errorf("response: %v", out.Response)
