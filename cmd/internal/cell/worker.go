@@ -11,7 +11,12 @@ import (
 )
 
 func (c *cell) startScheduler() error {
-	c.scheduler = execution.New(c.storage, execution.Options{Log: c.log})
+	options := execution.Options{Log: c.log}
+	if c.personal() && c.config.Worker.Enabled {
+		// Such a cell has often just started, and any other worker is on this machine.
+		options.Reconnect = execution.DefaultGrace
+	}
+	c.scheduler = execution.New(c.storage, options)
 	c.executor = c.scheduler
 	var builtIn *worker.Worker
 	c.onClose(func() error {
