@@ -112,7 +112,7 @@ func (c *commitReader) draft(path string, id stamp, rules mark, old *dir, depth 
 	if err != nil {
 		return nil, err
 	}
-	if c.importer.entries += len(d.entries); depth >= merkle.MaxDepth || c.importer.entries > merkle.MaxEntries {
+	if c.entries += len(d.entries); depth >= merkle.MaxDepth || c.entries > merkle.MaxEntries {
 		return nil, api.Errorf(api.CodeLimitExceeded, "the commit has more than %d entries, or lies more than %d folders deep", merkle.MaxEntries, merkle.MaxDepth)
 	}
 	if i, ok := findEntry(d.entries, ".gitattributes"); ok {

@@ -166,7 +166,7 @@ func (v *visit) run(old *dir) (*dir, error) {
 		return newDir(h, v.entries), nil
 	}
 	for i := range v.entries {
-		if e := &v.entries[i]; e.inTree() && !(utf8.ValidString(e.name) && utf8.ValidString(e.target)) {
+		if e := &v.entries[i]; e.inTree() && (!utf8.ValidString(e.name) || !utf8.ValidString(e.target)) {
 			return nil, api.Errorf(api.CodeUsage, "the name or link target of %q is not UTF-8; rename it, or add it to .gitignore", merkle.Join(v.path, e.name))
 		}
 	}
