@@ -47,6 +47,10 @@ func (v *survey) show(path string) bool {
 
 // showPrograms shows a folder of programs with what they load.
 func (v *survey) showPrograms(dir string) {
+	if v.programDirs[dir] {
+		return
+	}
+	v.programDirs[dir] = true
 	v.show(dir)
 	if filepath.Base(dir) == "bin" {
 		v.showPrefix(filepath.Dir(dir))

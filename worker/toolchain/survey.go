@@ -18,17 +18,18 @@ type survey struct {
 	path       []string
 	taskEnv    environ
 	mounts     map[string]bool
-	prefixes   map[string]bool
 	homeFiles  map[string][]byte
 	registries map[string]bool
+	// These have been shown already. Hundreds of links lead to the same few.
+	prefixes, programDirs map[string]bool
 	// system collects what the "system" identity digests.
 	system []string
 }
 
 func (s *Set) survey() *snapshot {
 	v := &survey{
-		stamps: stamps{}, env: s.env, taskEnv: environ{},
-		mounts: map[string]bool{}, prefixes: map[string]bool{}, homeFiles: map[string][]byte{}, registries: map[string]bool{},
+		stamps: stamps{}, env: s.env, taskEnv: environ{}, prefixes: map[string]bool{}, programDirs: map[string]bool{},
+		mounts: map[string]bool{}, homeFiles: map[string][]byte{}, registries: map[string]bool{},
 	}
 	for _, dir := range s.private {
 		if abs, err := filepath.Abs(dir); err == nil {
