@@ -3,6 +3,7 @@ package sandbox
 import (
 	"bytes"
 	"encoding/gob"
+	"errors"
 	"io"
 	"os"
 	"syscall"
@@ -76,7 +77,7 @@ func (w *wire) send(message any, fds ...int) error {
 				w.out.Next(n)
 				rights = nil
 			}
-			return err != unix.EAGAIN //nolint:errorlint // System calls return bare error numbers.
+			return !errors.Is(err, unix.EAGAIN)
 		})
 		if waitErr != nil {
 			return waitErr
@@ -102,7 +103,7 @@ func (w *wire) Read(p []byte) (n int, err error) {
 	var controlBytes int
 	waitErr := w.conn.Read(func(fd uintptr) bool {
 		n, controlBytes, _, _, err = unix.Recvmsg(int(fd), p, w.control, unix.MSG_CMSG_CLOEXEC)
-		return err != unix.EAGAIN //nolint:errorlint // System calls return bare error numbers.
+		return !errors.Is(err, unix.EAGAIN)
 	})
 	switch {
 	case waitErr != nil:

@@ -192,6 +192,11 @@ func (v *survey) readManagers() {
 			continue
 		}
 		v.taskEnv[m.rootVar] = root
+		if m.rootVar == "PYENV_ROOT" {
+			// Its wrapper of pip fails every install unless it can rewrite the
+			// shims, which are read-only to a task. This bash function stands in for that step.
+			v.taskEnv["BASH_FUNC_pyenv-rehash%%"] = "() { :; }"
+		}
 		if choice := v.env[m.choiceVar]; choice != "" {
 			v.taskEnv[m.choiceVar] = choice
 		}

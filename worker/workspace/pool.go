@@ -95,7 +95,7 @@ func isMasked(dir *os.Root) bool {
 	if dir.Mkdir(name, folderMode.Perm()) != nil {
 		return true
 	}
-	defer dir.Remove(name)
+	defer func() { _ = dir.Remove(name) }()
 	info, err := dir.Lstat(name)
 	return err != nil || info.Mode() != folderMode
 }
