@@ -55,6 +55,9 @@ func (t *Tree) scan(ctx context.Context, opts ScanOptions) (*dir, error) {
 	s.ctx, s.fail = context.WithCancelCause(ctx)
 	defer s.fail(nil)
 	if home, err := resolve(t.home); t.home != "" && err == nil {
+		if home == t.Root {
+			return nil, api.Errorf(api.CodeUsage, "CIRESK_HOME is the working tree itself, so tasks would see its tokens; set it to a folder of its own")
+		}
 		s.homeInTree = t.Path(home)
 	}
 	top := entry{name: t.Root, kind: merkle.Dir, dir: t.last}

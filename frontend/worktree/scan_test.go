@@ -92,6 +92,9 @@ func TestStateInsideTheTreeStaysOutOfIt(t *testing.T) {
 	t.Setenv("CIRESK_HOME", r.Path("state"))
 	wantFiles(r, "a")
 	wantFiles(r, "a")
+	t.Setenv("CIRESK_HOME", r.Dir)
+	_, err := open(r).Scan(t.Context(), ScanOptions{})
+	wantError(t, err, "CIRESK_HOME", "folder of its own")
 }
 
 func TestBytesOnDiskAreHashed(t *testing.T) {
