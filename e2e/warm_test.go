@@ -108,7 +108,7 @@ func TestProgram(t *testing.T) {
 	}
 }
 `
-	w.write("warm_test.go", strings.NewReplacer("PROGRAM", `"/bin/sh", "-c", "./check.sh"`, "FAILED", "answer != want").Replace(runsAProgram))
+	w.write("warm_test.go", strings.NewReplacer("PROGRAM", `"sh", "-c", "./check.sh"`, "FAILED", "answer != want").Replace(runsAProgram))
 	runWarmSteps(w, warmSteps(w, "answer.go", "helper.go"))
 
 	// Go's own cache does not know that this test depends on the command that it builds.
@@ -120,4 +120,30 @@ func TestProgram(t *testing.T) {
 	w.run("ci", "test").exits(1)
 	// A package that the edit cannot reach keeps its result.
 	w.ok("ci", "logs", "last").says("warm\t(cached)")
+
+	// Go records nothing of what happens before m.Run.
+	w.write("cmd/main.go", "package main\n\nfunc main() {}\n")
+	w.write("e2e/e2e_test.go", `package warm
+
+import (
+	"os/exec"
+	"testing"
+)
+
+var failure error
+
+func TestMain(m *testing.M) {
+	failure = exec.Command("go", "run", "warm/cmd").Run()
+	m.Run()
+}
+
+func TestProgram(t *testing.T) {
+	if failure != nil {
+		t.Fatal(failure)
+	}
+}
+`)
+	w.ok("ci", "test")
+	w.write("cmd/main.go", "package main\n\nfunc main() { panic(2) }\n")
+	w.run("ci", "test").exits(1)
 }

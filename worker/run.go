@@ -117,7 +117,9 @@ func (r *run) run(ctx context.Context) (err error) {
 	r.space.Begin()
 	var ran *execution
 	if err == nil {
+		takeBack := r.lend()
 		ran, err = r.execute(ctx)
+		takeBack()
 	}
 	damage, inspectErr := r.space.Inspect()
 	if ran != nil {
@@ -132,6 +134,19 @@ func (r *run) run(ctx context.Context) (err error) {
 		r.doubt = inspectErr.Error()
 	}
 	return err
+}
+
+// lend keeps what a borrower leaves behind from deciding a later verdict.
+func (r *run) lend() (takeBack func()) {
+	if !r.conditions.GetBorrow() || r.conditions.GetClean() {
+		return func() {}
+	}
+	spoilt := r.space.Lend()
+	return func() {
+		if spoilt() {
+			r.notef("the command changed a kept folder or the home, so tasks will not use this workspace again")
+		}
+	}
 }
 
 func (r *run) findTools(ctx context.Context) (err error) {
@@ -169,14 +184,14 @@ func (r *run) request(ctx context.Context) workspace.Request {
 		scope = append(scope, slices.Sorted(maps.Keys(r.host.HomeFiles))...)
 	}
 	return workspace.Request{
-		Scope: scope, Keep: r.keep, Name: c.GetWarmName(), Transient: len(c.GetSecrets()) > 0, Clean: c.GetClean(),
+		Scope: scope, Keep: r.keep, Name: c.GetWarmName(), Transient: len(c.GetSecrets()) > 0, Clean: c.GetClean(), Borrow: c.GetBorrow(),
 		Spare: func(w *workspace.Workspace) bool { return w.WouldLoseMost(ctx, r.store.blobs, r.inputs) },
 	}
 }
 
 func (r *run) prepare() error {
 	if r.hostTools {
-		r.distrust = toolchain.DistrustOf(r.space.Home(), r.inputs.Hex()[:16], r.space.Edited())
+		r.distrust = toolchain.DistrustOf(r.space, r.inputs.Hex()[:16])
 		if err := errors.Join(r.space.Furnish(r.host.HomeFiles), r.space.Furnish(r.distrust.HomeFiles)); err != nil {
 			r.doubt = err.Error()
 			return err
@@ -192,7 +207,7 @@ func (r *run) prepare() error {
 		}
 	}
 	for _, o := range r.outputs {
-		if err := r.space.MakeParents(o.path); err != nil {
+		if err := errors.Join(r.space.RemoveStaleOutput(o.path), r.space.MakeParents(o.path)); err != nil {
 			return err
 		}
 	}

@@ -293,8 +293,10 @@ type Conditions struct {
 	Secrets map[string]string `protobuf:"bytes,5,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Egress  *Egress           `protobuf:"bytes,6,opt,name=egress,proto3" json:"egress,omitempty"`
 	// StreamOutput asks for standard output while the command runs.
-	StreamOutput  bool    `protobuf:"varint,7,opt,name=stream_output,json=streamOutput,proto3" json:"stream_output,omitempty"`
-	Capture       Capture `protobuf:"varint,8,opt,name=capture,proto3,enum=ciresk.lease.v1.Capture" json:"capture,omitempty"`
+	StreamOutput bool    `protobuf:"varint,7,opt,name=stream_output,json=streamOutput,proto3" json:"stream_output,omitempty"`
+	Capture      Capture `protobuf:"varint,8,opt,name=capture,proto3,enum=ciresk.lease.v1.Capture" json:"capture,omitempty"`
+	// Borrow lets the command use warm state, but leave none for actions without it.
+	Borrow        bool `protobuf:"varint,9,opt,name=borrow,proto3" json:"borrow,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -383,6 +385,13 @@ func (x *Conditions) GetCapture() Capture {
 		return x.Capture
 	}
 	return Capture_CAPTURE_NONE
+}
+
+func (x *Conditions) GetBorrow() bool {
+	if x != nil {
+		return x.Borrow
+	}
+	return false
 }
 
 // Egress is what the command may reach. Without it, nothing.
@@ -666,7 +675,7 @@ const file_execution_lease_lease_proto_rawDesc = "" +
 	"\atimeout\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12;\n" +
 	"\n" +
 	"conditions\x18\a \x01(\v2\x1b.ciresk.lease.v1.ConditionsR\n" +
-	"conditions\"\x86\x03\n" +
+	"conditions\"\x9e\x03\n" +
 	"\n" +
 	"Conditions\x12\x1c\n" +
 	"\tuntrusted\x18\x01 \x01(\bR\tuntrusted\x12\x1d\n" +
@@ -677,7 +686,8 @@ const file_execution_lease_lease_proto_rawDesc = "" +
 	"\asecrets\x18\x05 \x03(\v2(.ciresk.lease.v1.Conditions.SecretsEntryR\asecrets\x12/\n" +
 	"\x06egress\x18\x06 \x01(\v2\x17.ciresk.lease.v1.EgressR\x06egress\x12#\n" +
 	"\rstream_output\x18\a \x01(\bR\fstreamOutput\x122\n" +
-	"\acapture\x18\b \x01(\x0e2\x18.ciresk.lease.v1.CaptureR\acapture\x1a:\n" +
+	"\acapture\x18\b \x01(\x0e2\x18.ciresk.lease.v1.CaptureR\acapture\x12\x16\n" +
+	"\x06borrow\x18\t \x01(\bR\x06borrow\x1a:\n" +
 	"\fSecretsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"[\n" +

@@ -156,7 +156,8 @@ func (r *taskRun) conditions() (*lease.Conditions, error) {
 	}
 	group, err := r.warmGroup(r.rec)
 	c := &lease.Conditions{
-		Untrusted: r.rec.Tier != api.Trusted, WarmGroup: group, WarmName: r.step.WarmName, Clean: r.rec.Request.Clean,
+		Untrusted: r.rec.Tier != api.Trusted, WarmGroup: group + r.step.Recipe, WarmName: r.step.WarmName,
+		Clean: r.rec.Request.Clean, Borrow: r.rec.Request.Command != nil,
 		Secrets: secrets, Egress: r.opts.Policy(r.rec.Org).Egress(r.rec.Tier, r.action.Network),
 		StreamOutput: true, Capture: lease.Capture_CAPTURE_ON_CHANGE,
 	}

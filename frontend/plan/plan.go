@@ -79,6 +79,8 @@ type Step struct {
 	Feeds bool
 	// WarmName is the task whose workspace suits this step best.
 	WarmName string
+	// Recipe is equal for steps that may share warm state.
+	Recipe string
 
 	argv    []string
 	workDir string
@@ -110,7 +112,7 @@ func (pl *Planner) Plan(ctx context.Context, storage cas.Storage, org string, re
 	} else if p.Selection, err = p.choose(ctx, m, req); err != nil {
 		return nil, err
 	}
-	p.expand(tasks)
+	p.expand(tasks, recipes(m, p.dir))
 	return p, nil
 }
 
@@ -159,7 +161,7 @@ func (p *Plan) choose(ctx context.Context, m *manifest.Manifest, req api.SubmitR
 }
 
 // expand makes a step of each shard. A group has none, and passes its needs on.
-func (p *Plan) expand(tasks []*manifest.Task) {
+func (p *Plan) expand(tasks []*manifest.Task, recipeOf func(*manifest.Task) string) {
 	// For each task: the steps that stand for it, and those whose outputs it passes on.
 	stands, passes := map[string][]int{}, map[string][]int{}
 	for _, task := range tasks {
@@ -184,7 +186,8 @@ func (p *Plan) expand(tasks []*manifest.Task) {
 			}
 			own = append(own, len(p.Steps))
 			p.Steps = append(p.Steps, &Step{
-				Name: name, Task: task, Shard: shard, Needs: needs, Sources: sources, WarmName: name, argv: argv, workDir: p.dir,
+				Name: name, Task: task, Shard: shard, Needs: needs, Sources: sources,
+				WarmName: name, Recipe: recipeOf(task), argv: argv, workDir: p.dir,
 			})
 		}
 		if stands[task.Name] = own; len(task.Outputs) > 0 {
@@ -212,5 +215,5 @@ func execStep(m *manifest.Manifest, req api.SubmitRequest) *Step {
 		CPU: like.CPU, Memory: like.Memory, Shards: 1, Timeout: manifest.DefaultTimeout,
 	}
 	argv := append([]string{"/bin/sh", "-c", `exec "$@" 2>&1`, "ciresk"}, req.Command...)
-	return &Step{Name: api.KindExec, Task: task, WarmName: like.Name, argv: argv, workDir: req.WorkDir}
+	return &Step{Name: api.KindExec, Task: task, WarmName: like.Name, Recipe: recipes(m, req.Dir)(like), argv: argv, workDir: req.WorkDir}
 }

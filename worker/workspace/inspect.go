@@ -61,7 +61,7 @@ func (w *Workspace) Begin() {
 		w.watcher.drain()
 	}
 	w.started = time.Now().Round(0)
-	clear(w.edited)
+	w.edited = map[string]bool{}
 }
 
 // Inspect finds what the command did.

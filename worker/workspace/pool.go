@@ -120,6 +120,8 @@ type Request struct {
 	Transient bool
 	// Clean asks for a new workspace, which no other request gets.
 	Clean bool
+	// Borrow also accepts a workspace that a borrower has spoilt; see [Workspace.Lend].
+	Borrow bool
 }
 
 // Take returns a workspace for the caller alone, until Return or Drop. If the
@@ -178,7 +180,7 @@ func (p *Pool) choose(key string, r Request, spared []*Workspace) (best *Workspa
 		spared = nil
 	}
 	for _, w := range p.all {
-		if w.taken || w.label.Key != key || slices.Contains(spared, w) {
+		if w.taken || w.label.Key != key || w.label.Spoilt && !r.Borrow || slices.Contains(spared, w) {
 			continue
 		}
 		if best == nil {

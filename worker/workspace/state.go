@@ -31,6 +31,8 @@ type label struct {
 	Names map[string]time.Time // when it was last used under each
 	Used  time.Time
 	Bytes int64
+	// Spoilt is set once a borrower has changed its warm state.
+	Spoilt bool
 
 	transient bool
 	measured  time.Time
@@ -159,7 +161,7 @@ func (w *Workspace) inDir(do func(*os.Root) error) error {
 }
 
 func (w *Workspace) open() error {
-	w.edited, w.parents = map[string]bool{"": true}, map[string]*folder{}
+	w.edited, w.parents = nil, map[string]*folder{}
 	var errs [3]error
 	w.tree, errs[0] = os.OpenRoot(w.TreeDir())
 	w.home, errs[1] = os.OpenRoot(w.HomeDir())

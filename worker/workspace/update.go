@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path"
 	"runtime"
 
 	"golang.org/x/sync/errgroup"
@@ -40,6 +39,9 @@ type update struct {
 	files   []pending
 	linked  []string // where the links that came or went lead
 	renewed map[pending]bool
+
+	bereft       []*folder // those that lost a compiled source
+	rulesChanged bool
 }
 
 func (w *Workspace) newUpdate(blobs cas.Blobs) *update {
@@ -68,9 +70,9 @@ func (w *Workspace) Update(ctx context.Context, blobs cas.Blobs, root cas.Digest
 	if err := u.arrange(w.tree, w.root, root); err != nil {
 		return fmt.Errorf("arrange the workspace: %w", err)
 	}
-	for i := 0; i < len(u.linked) && !w.built.IsZero(); i++ {
-		if err := u.renewThrough(u.linked[i]); err != nil {
-			return fmt.Errorf("renew %q: %w", u.linked[i], err)
+	if !w.built.IsZero() {
+		if err := u.renewAll(); err != nil {
+			return fmt.Errorf("renew the times of inputs: %w", err)
 		}
 	}
 	err := u.writeFiles(ctx)
@@ -82,6 +84,16 @@ func (w *Workspace) Update(ctx context.Context, blobs cas.Blobs, root cas.Digest
 		f.incomplete = err != nil
 	}
 	return err
+}
+
+// renewAll gives a new time to the unchanged files by which alone a build tool can notice the change.
+func (u *update) renewAll() error {
+	for _, p := range u.linked {
+		if err := u.renewThrough(p); err != nil {
+			return err
+		}
+	}
+	return u.renewForMake()
 }
 
 // mend undoes what happened to the tree while no command was running in it.
@@ -163,6 +175,9 @@ func (u *update) arrange(dir *os.Root, f *folder, want cas.Digest) error {
 		}
 		was := f.slots[i]
 		replaced := next < len(entries) && entries[next].Name == old.Name
+		if !replaced {
+			u.noteGone(f, i)
+		}
 		if replaced && (was.stamp != 0 && entries[next] == old || was.sub != nil && entries[next].Kind == merkle.Dir) {
 			slots[next] = was
 		} else if err := u.remove(dir, f, i); err != nil {
@@ -179,7 +194,8 @@ func (u *update) arrange(dir *os.Root, f *folder, want cas.Digest) error {
 		if slots[i] != (slot{}) || e.Kind == merkle.Dir {
 			continue
 		}
-		u.edited[path.Ext(e.Name)] = true
+		u.noteEdited(f, e.Name)
+		u.rulesChanged = u.rulesChanged || isMakefile(e.Name)
 		if shared {
 			err = u.pool.trash.discard(dir, e.Name)
 		}
@@ -227,7 +243,7 @@ func (u *update) arrangeSub(dir *os.Root, f *folder, i int, mayExist bool) error
 // remove takes an input away. From a kept folder it takes only the inputs.
 func (u *update) remove(dir *os.Root, parent *folder, i int) error {
 	name, f := parent.entries[i].Name, parent.slots[i].sub
-	u.edited[path.Ext(name)] = true
+	u.noteEdited(parent, name)
 	if f == nil {
 		u.noteLink(parent, parent.entries[i])
 		return u.pool.trash.discard(dir, name)

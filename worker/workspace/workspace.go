@@ -5,7 +5,8 @@
 //   - After Update, a workspace equals a new one outside its kept folders and
 //     its home, whatever earlier commands did.
 //   - A file that Update writes is newer than anything built before it. Any
-//     other keeps its time, unless a link to it came or went.
+//     other keeps its time, unless a link to it came or went, or make would
+//     otherwise miss the change.
 //     Build tools judge freshness by nothing else.
 //   - Inputs are copies, so a command cannot damage the store or another workspace.
 //   - No link is followed out of a workspace.
@@ -133,9 +134,30 @@ func (w *Workspace) TmpDir() string { return filepath.Join(w.dir, "tmp") }
 // Home is for reading the home.
 func (w *Workspace) Home() fs.FS { return w.home.FS() }
 
-// Edited returns the extensions of the inputs that were written or removed
-// since the last Begin. Where that is not known, "" is among them.
-func (w *Workspace) Edited() []string { return slices.Collect(maps.Keys(w.edited)) }
+// Tree is for reading the tree.
+func (w *Workspace) Tree() fs.FS { return w.tree.FS() }
+
+// Inputs yields the path of each input file and link.
+func (w *Workspace) Inputs(yield func(string) bool) {
+	more := true
+	w.root.each(func(f *folder) {
+		for _, e := range f.entries {
+			more = more && (e.Kind == merkle.Dir || yield(merkle.Join(f.path, e.Name)))
+		}
+	})
+}
+
+// Edited returns the paths of the inputs that were written or removed since the
+// last Begin, and whether that is known.
+func (w *Workspace) Edited() (paths []string, known bool) {
+	return slices.Collect(maps.Keys(w.edited)), w.edited != nil
+}
+
+func (w *Workspace) noteEdited(f *folder, name string) {
+	if w.edited != nil {
+		w.edited[merkle.Join(f.path, name)] = true
+	}
+}
 
 // SpoolDir is a place for the worker's own files, which go with the workspace.
 func (w *Workspace) SpoolDir() string { return w.dir }
@@ -157,6 +179,20 @@ func (w *Workspace) kept(p string) bool { return within(p, w.keep...) }
 
 func (w *Workspace) leadsToKept(p string) bool {
 	return slices.ContainsFunc(w.keep, func(k string) bool { return within(k, p) })
+}
+
+// RemoveStaleOutput removes a declared output that is a file or link in a kept
+// folder, so that it cannot pass for the work of a command that no longer makes it.
+func (w *Workspace) RemoveStaleOutput(output string) error {
+	if !w.kept(output) || w.Input(output).Kind != 0 {
+		return nil
+	}
+	return w.Visit(output, func(n Node) error {
+		if n.IsDir() {
+			return nil
+		}
+		return n.dir.Remove(n.Name())
+	})
 }
 
 // MakeParents makes the folders that hold an output. The next Sweep removes them.
