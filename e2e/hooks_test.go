@@ -232,3 +232,17 @@ func TestDoctorNoticesHooksOfAnotherRelease(t *testing.T) {
 	w.write(filepath.Join(w.state, "guard.yaml"), "secret: false")
 	w.run("ci", "doctor").exits(2).says("guard.yaml", `unknown key "secret"`)
 }
+
+func TestPushGateChecksEveryTargetWhenTheBaseIsUnpublished(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, `targets: {declare: {a: {paths: [a]}, b: {paths: [b]}}}
+tasks: {check: {run: "! grep broken", targets_arg: "{target}", full_arg: a b}}`)
+	w.write("a", "broken")
+	w.write("b", "1")
+	w.commit("break a")
+	w.git("checkout", "-qb", "topic")
+	w.write("b", "2")
+	w.commit("edit b")
+	w.ok("ci", "check")
+	w.gate("git push origin topic").denies("check failed")
+}

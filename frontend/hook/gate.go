@@ -69,8 +69,25 @@ func (g *gate) run(ctx context.Context, p *check.Project, t tip) (api.Summary, e
 		}
 	}}
 	opts.Kind, opts.SubmitRequest.Ref = gateTask, t.name
+	if opts.Full, err = publishesBase(ctx, p, t); err != nil {
+		return api.Summary{}, err
+	}
 	reply, err := p.Run(ctx, cell, opts)
 	return reply.Data, err
+}
+
+// publishesBase reports whether no remote has the commit that a tip's targets
+// would be measured from. Nothing then says that the other targets pass.
+func publishesBase(ctx context.Context, p *check.Project, t tip) (bool, error) {
+	if t.commit == "" || !p.Manifest.UsesTargets(gateTask) {
+		return false, nil
+	}
+	base, err := p.Tree.Base(ctx, t.commit, "")
+	if err != nil || base.Commit == "" {
+		return false, err
+	}
+	left, err := unpublished(ctx, p, []tip{{commit: base.Commit}})
+	return len(left) > 0, err
 }
 
 // explain words a failure to get a verdict.
