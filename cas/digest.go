@@ -34,14 +34,28 @@ func Sum(data []byte) Digest {
 // NewDigest checks a lower-case hexadecimal hash and a size.
 func NewDigest(hash string, size int64) (Digest, error) {
 	d := Digest{Size: size}
-	if len(hash) != 2*sha256.Size || size < 0 || strings.ContainsAny(hash, "ABCDEF") {
+	if len(hash) != 2*sha256.Size || size < 0 {
 		return Digest{}, invalidDigest(hash, size)
 	}
-	if _, err := hex.Decode(d.Hash[:], []byte(hash)); err != nil {
+	// Every digest of every request passes here, so the loop has no branch.
+	var seen byte
+	for i := range d.Hash {
+		high, low := nibbles[hash[2*i]], nibbles[hash[2*i+1]]
+		d.Hash[i], seen = high<<4|low, seen|high|low
+	}
+	if seen > 0xf {
 		return Digest{}, invalidDigest(hash, size)
 	}
 	return d, nil
 }
+
+// nibbles gives the value of each lower-case hexadecimal digit, and 0xff for any other byte.
+var nibbles = func() (table [256]byte) {
+	for c := range table {
+		table[c] = byte(strings.IndexByte("0123456789abcdef", byte(c)))
+	}
+	return table
+}()
 
 func invalidDigest(hash string, size int64) error {
 	return fmt.Errorf("%w: digest %.80q of size %d: want a SHA-256 hash in 64 lower-case hex digits and a size of 0 or more",
