@@ -10,9 +10,12 @@ import (
 	"testing"
 
 	repb "github.com/bazelbuild/remote-apis/build/bazel/remote/execution/v2"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/ciresk/ciresk/cas"
 	reapi "github.com/ciresk/ciresk/cas/client"
+	"github.com/ciresk/ciresk/cas/wire"
 	"github.com/ciresk/ciresk/frontend/api"
 )
 
@@ -93,5 +96,18 @@ func TestAnOperatorRepairsTheStoreOfARunningCell(t *testing.T) {
 	key := ask[struct{ Token string }](w, 0, "key", "create", "--name", "reader", "--scopes", "cache:read").Data
 	for _, args := range [][]string{{"cell", "verify"}, {"cell", "gc"}, {"cell", "drop", sound.Digest.String()}} {
 		w.using(c, key.Token).run(args...).exits(3)
+	}
+}
+
+func TestAStrangerIsRefusedBeforeItsRequestIsDecoded(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "")
+	c := w.serve("worker: {enabled: false}")
+	c.token = "unknown"
+	// Decoding this would fail with another code.
+	flood := &repb.FindMissingBlobsRequest{BlobDigests: make([]*repb.Digest, 2*wire.MaxEntries)}
+	_, err := repb.NewContentAddressableStorageClient(storageClient(w, c).Conn()).FindMissingBlobs(t.Context(), flood)
+	if status.Code(err) != codes.Unauthenticated || !strings.Contains(err.Error(), "ciresk key create") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -17,7 +17,7 @@ import (
 
 type byteStream struct {
 	storage cas.Storage
-	uploads uploads
+	uploads *uploads
 }
 
 func (s *byteStream) Read(req *bspb.ReadRequest, stream bspb.ByteStream_ReadServer) error {
@@ -106,7 +106,7 @@ func (s *byteStream) write(ctx context.Context, in *incoming) (committed int64, 
 		}
 		return r.Digest.Size, nil
 	}
-	leg, err := s.uploads.attach(ctx, name, blobs, start)
+	leg, err := s.uploads.attach(name, blobs, start)
 	if err != nil {
 		return 0, err
 	}

@@ -45,7 +45,7 @@ type Options struct {
 // Register adds the services to s, which must have been made with [GRPCOptions].
 // Call stop after s has stopped: it abandons the uploads that wait to be resumed.
 func Register(s *grpc.Server, storage cas.Storage, opts Options) (stop func()) {
-	streams := &byteStream{storage: storage, uploads: uploads{byName: map[uploadName]*upload{}}}
+	streams := &byteStream{storage: storage, uploads: newUploads()}
 	repb.RegisterCapabilitiesServer(s, capabilities{opts: opts})
 	repb.RegisterContentAddressableStorageServer(s, &blobService{storage: storage})
 	repb.RegisterActionCacheServer(s, &actionCache{storage: storage})

@@ -1,8 +1,8 @@
 package server
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"sync"
@@ -35,6 +35,13 @@ type uploads struct {
 	byName    map[uploadName]*upload
 	suspended int
 	running   sync.WaitGroup
+	lifetime  context.Context
+	cancel    context.CancelFunc
+}
+
+func newUploads() *uploads {
+	ctx, cancel := context.WithCancel(context.Background())
+	return &uploads{byName: map[uploadName]*upload{}, lifetime: ctx, cancel: cancel}
 }
 
 // An upload is one call of [cas.Blobs.Write], fed through a pipe.
@@ -60,14 +67,14 @@ type leg struct {
 
 // attach starts the upload afresh at offset 0, and otherwise resumes it. An
 // earlier call that has not yet noticed its broken connection loses its turn.
-func (us *uploads) attach(ctx context.Context, name uploadName, blobs cas.Blobs, offset int64) (*leg, error) {
+func (us *uploads) attach(name uploadName, blobs cas.Blobs, offset int64) (*leg, error) {
 	us.mu.Lock()
 	defer us.mu.Unlock()
 	u := us.byName[name]
 	switch {
 	case offset == 0:
 		us.end(u, errAbandoned)
-		u = us.start(context.WithoutCancel(ctx), name, blobs)
+		u = us.start(name, blobs)
 	case offset < 0 || u == nil || offset > u.received.Load():
 		return nil, fmt.Errorf("%w: cannot resume at write_offset %d; QueryWriteStatus gives the offset", cas.ErrInvalid, offset)
 	}
@@ -77,13 +84,13 @@ func (us *uploads) attach(ctx context.Context, name uploadName, blobs cas.Blobs,
 	return l, nil
 }
 
-func (us *uploads) start(ctx context.Context, name uploadName, blobs cas.Blobs) *upload {
+func (us *uploads) start(name uploadName, blobs cas.Blobs) *upload {
 	r, w := io.Pipe()
 	u := &upload{name: name, pipe: w, done: make(chan struct{})}
 	us.byName[name] = u
 	us.running.Go(func() {
 		defer close(u.done)
-		u.err = blobs.Write(ctx, name.digest, r)
+		u.err = blobs.Write(us.lifetime, name.digest, r)
 		r.CloseWithError(u.err)
 	})
 	return u
@@ -128,6 +135,7 @@ func (us *uploads) progress(name uploadName) int64 {
 }
 
 func (us *uploads) close() {
+	us.cancel()
 	us.mu.Lock()
 	for _, u := range us.byName {
 		us.end(u, errAbandoned)
@@ -185,8 +193,5 @@ func (l *leg) finish(cause error) error {
 		return errAbandoned
 	}
 	<-u.done
-	if cause != nil && !errors.Is(cause, io.ErrClosedPipe) {
-		return cause
-	}
-	return u.err
+	return cmp.Or(cause, u.err)
 }

@@ -9,6 +9,10 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
+// MaxEntries bounds the digests or blobs of one message. An empty entry is 2
+// bytes on the wire and fifty times that in memory, so size alone is no bound.
+const MaxEntries = 250_000
+
 // Codec is an encoding.CodecV2 for protobuf messages and for this package's own.
 type Codec struct{}
 
@@ -46,6 +50,8 @@ func (Codec) Unmarshal(data mem.BufferSlice, v any) error {
 		return decodeDigests(buf.ReadOnlyData(), m, 2, &m.MissingBlobDigests)
 	case *repb.BatchReadBlobsRequest:
 		return decodeDigests(buf.ReadOnlyData(), m, 2, &m.Digests)
+	case *repb.BatchUpdateBlobsRequest:
+		return decodeUpdates(buf.ReadOnlyData(), m)
 	case proto.Message:
 		return proto.Unmarshal(buf.ReadOnlyData(), m)
 	}
@@ -55,7 +61,10 @@ func (Codec) Unmarshal(data mem.BufferSlice, v any) error {
 // divide calls take with each value of one length-delimited field, and decodes the other fields into m.
 func divide(data []byte, m proto.Message, field protowire.Number, take func(value []byte) error) error {
 	var rest []byte
-	for len(data) > 0 {
+	for fields := 0; len(data) > 0; fields++ {
+		if fields > MaxEntries {
+			return fmt.Errorf("the message has over %d entries; split it", MaxEntries)
+		}
 		number, kind, tag := protowire.ConsumeTag(data)
 		if tag < 0 {
 			return protowire.ParseError(tag)
@@ -101,6 +110,16 @@ func decodeDigests(data []byte, m proto.Message, field protowire.Number, into *[
 		return nil
 	})
 	*into = list
+	return err
+}
+
+func decodeUpdates(data []byte, m *repb.BatchUpdateBlobsRequest) error {
+	var list []*repb.BatchUpdateBlobsRequest_Request
+	err := divide(data, m, 2, func(value []byte) error {
+		list = append(list, new(repb.BatchUpdateBlobsRequest_Request))
+		return proto.Unmarshal(value, list[len(list)-1])
+	})
+	m.Requests = list
 	return err
 }
 

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"errors"
 	"testing"
 
@@ -31,6 +32,15 @@ func TestResourceNamesAreParsedByTheirReservedWords(t *testing.T) {
 		"compressed-blobs/gzip/" + d.String(), "uploads/u/blobs/" + d.String(), d.String()} {
 		if _, err := ParseResource(name, false); !errors.Is(err, cas.ErrInvalid) {
 			t.Errorf("%q: got %v", name, err)
+		}
+	}
+}
+
+func TestAFloodOfEmptyEntriesIsRefused(t *testing.T) {
+	flood := mem.BufferSlice{mem.SliceBuffer(bytes.Repeat([]byte{2<<3 | 2, 0}, 2*MaxEntries))}
+	for _, m := range []proto.Message{&repb.FindMissingBlobsRequest{}, &repb.BatchUpdateBlobsRequest{}} {
+		if err := (Codec{}).Unmarshal(flood, m); err == nil {
+			t.Errorf("a %T was decoded", m)
 		}
 	}
 }

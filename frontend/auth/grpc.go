@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/tap"
 
 	"github.com/ciresk/ciresk/cas"
 )
@@ -15,8 +16,12 @@ import (
 const healthService = "/grpc.health.v1.Health/"
 
 func (s *Store) admitCall(ctx context.Context) (*Pass, error) {
+	return s.admitHeader(metadata.ValueFromIncomingContext(ctx, "authorization"))
+}
+
+func (s *Store) admitHeader(values []string) (*Pass, error) {
 	var token string
-	if values := metadata.ValueFromIncomingContext(ctx, "authorization"); len(values) > 0 {
+	if len(values) > 0 {
 		token = Bearer(values[0])
 	}
 	pass, err := s.Admit(token, ForAPI)
@@ -28,6 +33,16 @@ func unauthenticated(err error) error {
 		return nil
 	}
 	return status.Error(codes.Unauthenticated, err.Error())
+}
+
+// Tap turns a stranger away before its request is read: gRPC decodes a unary
+// request, at up to fifty times its size, before any interceptor sees it.
+func (s *Store) Tap(ctx context.Context, info *tap.Info) (context.Context, error) {
+	if strings.HasPrefix(info.FullMethodName, healthService) {
+		return ctx, nil
+	}
+	_, err := s.admitHeader(info.Header["authorization"])
+	return ctx, err
 }
 
 // Unary is the interceptor that sets [cas.Caller]. Only the health service needs no key.

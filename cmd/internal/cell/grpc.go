@@ -19,7 +19,11 @@ import (
 
 func (c *cell) startGRPC() error {
 	hub := remote.NewHub(c.scheduler, remote.HubOptions{Log: c.log})
-	options := []grpc.ServerOption{grpc.ChainUnaryInterceptor(c.keys.Unary, hub.Unary), grpc.ChainStreamInterceptor(c.keys.Stream, hub.Stream)}
+	options := []grpc.ServerOption{
+		grpc.InTapHandle(c.keys.Tap),
+		grpc.ChainUnaryInterceptor(c.keys.Unary, hub.Unary),
+		grpc.ChainStreamInterceptor(c.keys.Stream, hub.Stream),
+	}
 	secure, err := c.tlsConfig()
 	if err != nil {
 		return err
