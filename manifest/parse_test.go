@@ -137,6 +137,8 @@ func TestErrorsNameThePlaceAndTheFix(t *testing.T) {
 		{task("run: x", "inputs:", "- **/*.go"), "5:5: invalid YAML (did not find expected alphabetic or numeric character); put quotes"},
 		{task("run: x", "cache: true", "keep: a") + "   retries: 1\n", "6:4: invalid YAML"},
 		{task("run: x") + "\tcache: true\n", "indent with spaces"},
+		{"version:\u00a01\n" + task("run: x"), "replace the no-break spaces"},
+		{"```yaml\n" + task("run: x"), "1:1: invalid YAML (found character that cannot start any token); remove the Markdown fence"},
 		{task("run: x", "inputs: []"), "4:13: inputs is empty"},
 		{task("run: x", "inputs: [a/../../b]"), `4:14: "a/../../b" holds ".."`},
 		{task("run: x", `inputs: ['src\main']`), "holds a backslash"},

@@ -54,6 +54,10 @@ func syntaxError(file string, data []byte, cause error) *Error {
 	switch {
 	case strings.Contains(indent, "\t"):
 		fix = "indent with spaces, not tabs"
+	case strings.Contains(line, "\u00a0") || at > 0 && bytes.Contains(lines[at-1], []byte("\u00a0")):
+		fix = "replace the no-break spaces here or on the line above with plain ones"
+	case strings.HasPrefix(line, "```"):
+		fix = "remove the Markdown fence"
 	case strings.Contains(problem, "UTF-8") || strings.Contains(problem, "control characters"):
 		fix = "save the file as UTF-8 text"
 	case strings.Contains(problem, "alphabetic or numeric") || strings.Contains(problem, "cannot start any token"):

@@ -72,7 +72,6 @@ func (s *stream) followFolder(line string) bool {
 	switch {
 	case strings.HasPrefix(line, "make") || strings.HasPrefix(line, "ninja: "):
 		if _, quoted, ok := strings.Cut(line, ": Entering directory "); ok {
-			s.finish()
 			if dir := strings.Trim(quoted, "'`‘’"); path.IsAbs(dir) {
 				s.place.enter(dir)
 			} else {
@@ -81,7 +80,6 @@ func (s *stream) followFolder(line string) bool {
 			return true
 		}
 		if strings.Contains(line, ": Leaving directory ") {
-			s.finish()
 			s.place.cwd = ""
 			return true
 		}
@@ -91,7 +89,6 @@ func (s *stream) followFolder(line string) bool {
 		if !versioned || name == "" || rest == "" || len(name) > maxNameBytes {
 			return false
 		}
-		s.finish()
 		s.place.cwd, s.place.npmPackage = "", strings.Clone(name)
 		if _, dir, ok := strings.Cut(rest, " /"); ok {
 			s.place.enter("/" + dir)

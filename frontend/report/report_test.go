@@ -125,6 +125,11 @@ func TestGoCrashes(t *testing.T) {
 	expect(t, logOf(t, "=== RUN   TestA\npanic: only printed\n--- PASS: TestA (0.00s)\nok  \tm\t0.1s\n", paths), "1 tests, 0 failed", "!error")
 }
 
+func TestATestThatRunsOtherToolsStillPasses(t *testing.T) {
+	const log = "=== RUN   TestA\nmake: Entering directory '/tmp/a'\n> a@1.0.0 build\n--- PASS: TestA (0.00s)\nok  \tm\t0.1s\n"
+	expect(t, logOf(t, log, treeWith()), "1 tests, 0 failed")
+}
+
 func TestAnUnfinishedTestFailsOnlyOnceTheLogHasEnded(t *testing.T) {
 	for _, log := range []string{"=== RUN   TestA\n", "running 1 test\ntest TestA has been running for over 60 seconds\n"} {
 		expect(t, logOf(t, log, treeWith()), "failed [] TestA\n    the test was still running")

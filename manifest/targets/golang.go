@@ -76,7 +76,8 @@ func readGoFile(name string, data []byte) (*folder, error) {
 		u.paths = append(upwardPaths(data), downwardPaths(data)...)
 	}
 	constrained := bytes.Contains(data[:file.Package-1], []byte("go:build")) || bytes.Contains(data[:file.Package-1], []byte("+build"))
-	f.builds = !constrained && !slices.Contains(u.imports, "C") && suitsAnyPlatform(name)
+	f.portable = !constrained && !slices.Contains(u.imports, "C") && suitsAnyPlatform(name)
+	f.builds = f.portable && u == &f.code
 	return f, nil
 }
 
@@ -193,8 +194,8 @@ func discoverGo(s *scanner, root *folder, dir string) (*graph, error) {
 			if n.name = "./" + rel; rel == "." {
 				n.name = "."
 			}
-			// The go command refuses to be given a package that constraints exclude, but skips it in a pattern.
-			if n.optional = !t.packages[n.dir].builds; n.optional {
+			// The go command refuses to be given a package with no file for it to build, but skips it in a pattern.
+			if n.optional = !t.packages[n.dir].portable; !t.packages[n.dir].builds {
 				n.name += "/..."
 			}
 		}

@@ -67,11 +67,13 @@ type folder struct {
 	// subs lead to packages.
 	subs []sub
 
-	// hasGo is set by any Go file, and builds by one that no constraint can exclude.
-	hasGo, builds bool
-	module        *goModule
-	crate         *cargoFile
-	pkg           *packageFile
+	// hasGo is set by any Go file, portable by one that no constraint can
+	// exclude, and builds by such a one that is no test.
+	hasGo, portable, builds bool
+
+	module *goModule
+	crate  *cargoFile
+	pkg    *packageFile
 	// broken says why a file here could not be understood.
 	broken string
 }
@@ -243,7 +245,7 @@ func (f *folder) addFolder(name string, part *folder) {
 func (f *folder) addFile(part *folder) {
 	f.code.merge(part.code, "")
 	f.tests.merge(part.tests, "")
-	f.hasGo, f.builds = f.hasGo || part.hasGo, f.builds || part.builds
+	f.hasGo, f.portable, f.builds = f.hasGo || part.hasGo, f.portable || part.portable, f.builds || part.builds
 	if part.module != nil || part.crate != nil || part.pkg != nil {
 		f.module, f.crate, f.pkg = part.module, part.crate, part.pkg
 	}
