@@ -41,7 +41,6 @@ func TestDiscoverySelectsAllThatTheGoCommandLinks(t *testing.T) {
 	}
 	for changed := range packages {
 		got := g.affected(nil, []string{strings.TrimPrefix(changed, module+"/") + "/edited.go"})
-		t.Log(changed, got.Why)
 		for _, p := range packages {
 			direct := slices.Concat([]string{p.ImportPath}, p.TestImports, p.XTestImports)
 			links := slices.ContainsFunc(direct, func(name string) bool { return name == changed || slices.Contains(packages[name].Deps, changed) })
