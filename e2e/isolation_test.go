@@ -30,5 +30,5 @@ head -n 1 <&3
 sleep 600 &
 exit 1
 `, w.state, w.home, w.dir, strings.Replace(address, ":", "/", 1), address))
-	w.run("ci", "check").exits(1).says("403 Forbidden", address+" is at the private address").omits("leak:")
+	w.run("ci", "check").exits(1).says("403 Forbidden", "refused "+address).omits("leak:")
 }

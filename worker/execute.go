@@ -116,7 +116,8 @@ func (r *run) runIsolated(ctx context.Context, c *sandbox.Command) (sandbox.Exit
 	if e.proxy != nil {
 		for _, refusal := range e.proxy.TakeRefusals() {
 			r.report.RefusedHosts = append(r.report.RefusedHosts, r.secrets.text(refusal.Name()))
-			if refusal.Private.IsValid() {
+			// Where every name is allowed, a refusal can have no other cause.
+			if refusal.Private.IsValid() && !r.network.Public {
 				r.notef("%v", refusal)
 			}
 		}
