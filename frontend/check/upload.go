@@ -17,6 +17,7 @@ const (
 	// An upload holds at most parallelBatches of batchBytes. A larger file is streamed.
 	batchBytes      = 4 << 20
 	parallelBatches = 4
+	questionDigests = 1 << 13
 
 	// An edit goes with the submission, without asking whether the cell has it:
 	// a few files of ordinary size, or many small ones.
@@ -86,18 +87,33 @@ func fileBytes(files []worktree.File) (size int64) {
 func folderDigest(f worktree.Folder) cas.Digest { return f.Digest }
 func fileDigest(f worktree.File) cas.Digest     { return f.Digest }
 
-// lacking keeps the items that the store does not have, and returns their digests too.
-func lacking[T any](ctx context.Context, blobs cas.Blobs, items []T, digest func(T) cas.Digest) ([]T, map[cas.Digest]bool, error) {
-	digests := make([]cas.Digest, len(items))
-	for i, item := range items {
-		digests[i] = digest(item)
+// lacking keeps the items that the store does not have. Its questions are of
+// bounded size, and several are under way at once.
+func lacking[T any](ctx context.Context, blobs cas.Blobs, items []T, digest func(T) cas.Digest) ([]T, error) {
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(parallelBatches)
+	kept := slices.Collect(slices.Chunk(items, questionDigests))
+	for i, chunk := range kept {
+		g.Go(func() error {
+			digests := make([]cas.Digest, len(chunk))
+			for j, item := range chunk {
+				digests[j] = digest(item)
+			}
+			digests, err := blobs.Missing(ctx, digests)
+			missing := make(map[cas.Digest]bool, len(digests))
+			for _, d := range digests {
+				missing[d] = true
+			}
+			kept[i] = slices.DeleteFunc(chunk, func(item T) bool { return !missing[digest(item)] })
+			return err
+		})
 	}
-	digests, err := blobs.Missing(ctx, digests)
-	missing := make(map[cas.Digest]bool, len(digests))
-	for _, d := range digests {
-		missing[d] = true
+	err := g.Wait()
+	items = items[:0]
+	for _, chunk := range kept {
+		items = append(items, chunk...)
 	}
-	return slices.DeleteFunc(items, func(item T) bool { return !missing[digest(item)] }), missing, err
+	return items, err
 }
 
 // byFolder takes a directory that the store has to mean that it has the files
@@ -108,12 +124,15 @@ func (u *upload) byFolder(ctx context.Context, c worktree.Contents) (err error) 
 			return err
 		}
 	}
-	var missing map[cas.Digest]bool
-	if c.Folders, missing, err = lacking(ctx, u.blobs, c.Folders, folderDigest); err != nil {
+	if c.Folders, err = lacking(ctx, u.blobs, c.Folders, folderDigest); err != nil {
 		return err
 	}
+	missing := make(map[cas.Digest]bool, len(c.Folders))
+	for _, folder := range c.Folders {
+		missing[folder.Digest] = true
+	}
 	c.Files = slices.DeleteFunc(c.Files, func(f worktree.File) bool { return !missing[f.Folder] })
-	if c.Files, _, err = lacking(ctx, u.blobs, c.Files, fileDigest); err != nil {
+	if c.Files, err = lacking(ctx, u.blobs, c.Files, fileDigest); err != nil {
 		return err
 	}
 	return u.send(ctx, c)
@@ -125,10 +144,10 @@ func (u *upload) everything(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if c.Folders, _, err = lacking(ctx, u.blobs, c.Folders, folderDigest); err != nil {
+	if c.Folders, err = lacking(ctx, u.blobs, c.Folders, folderDigest); err != nil {
 		return err
 	}
-	if c.Files, _, err = lacking(ctx, u.blobs, c.Files, fileDigest); err != nil {
+	if c.Files, err = lacking(ctx, u.blobs, c.Files, fileDigest); err != nil {
 		return err
 	}
 	return u.send(ctx, c)

@@ -83,8 +83,12 @@ type Contents struct {
 // root. It costs in proportion to their number.
 func (s *Snapshot) Since(m Moment) (Contents, error) {
 	var c Contents
+	if m == 0 {
+		c.Files = make([]File, 0, s.root.files)
+	}
 	// Apart, because a file may hold the very bytes of a directory.
-	seenFiles, seenFolders := map[cas.Digest]bool{cas.Empty: true}, map[cas.Digest]bool{}
+	seenFiles, seenFolders := make(map[cas.Digest]bool, cap(c.Files)), map[cas.Digest]bool{}
+	seenFiles[cas.Empty] = true
 	var walk func(d *dir, path string, from *checkout) error
 	walk = func(d *dir, path string, from *checkout) error {
 		if !d.load() {
