@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/zalando/go-keyring"
@@ -131,7 +132,12 @@ func Refresh(ctx context.Context, url, refused string) (string, error) {
 	return token, nil
 }
 
+// refreshing orders this process's calls; the lock on disk orders processes.
+var refreshing sync.Mutex
+
 func refresh(ctx context.Context, url, refused string) (string, error) {
+	refreshing.Lock()
+	defer refreshing.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
 	defer cancel()
 	// A refresh token works once, so commands take turns and share the outcome.
