@@ -86,7 +86,7 @@ func Unmarshal(ctx context.Context, blobs Blobs, d Digest, m proto.Message) erro
 		return fmt.Errorf("%w: %s %s is over the limit of %d bytes", ErrInvalid, proto.MessageName(m), d, MaxMessageBytes)
 	}
 	return blobs.Read(ctx, []Digest{d}, func(b Blob) error {
-		if err := proto.Unmarshal(b.Data, m); err != nil {
+		if err := Decode(b.Data, m); err != nil {
 			return fmt.Errorf("%w: blob %s is not a %s: %w", ErrInvalid, d, proto.MessageName(m), err)
 		}
 		return nil

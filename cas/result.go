@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	repb "github.com/bazelbuild/remote-apis/build/bazel/remote/execution/v2"
-	"google.golang.org/protobuf/proto"
 )
 
 // Check returns [ErrInvalid] unless got, the digest of some bytes, is d.
@@ -127,7 +126,7 @@ func EachDirectory(ctx context.Context, blobs Blobs, roots []Digest, visit func(
 		next = nil
 		err := blobs.Read(ctx, level, func(b Blob) error {
 			dirs[b.Digest] = new(repb.Directory)
-			if err := proto.Unmarshal(b.Data, dirs[b.Digest]); err != nil {
+			if err := Decode(b.Data, dirs[b.Digest]); err != nil {
 				return fmt.Errorf("%w: blob %s is not a directory: %w", ErrInvalid, b.Digest, err)
 			}
 			return nil

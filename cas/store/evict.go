@@ -176,8 +176,8 @@ func (s *Store) warnIfYoung(cutoff int64) {
 	age := time.Since(time.Unix(0, cutoff))
 	if age < youngAge && time.Since(s.warnedYoung) > 10*time.Minute {
 		s.warnedYoung = time.Now()
-		s.log.Warn("evicting blobs that were used less than 3 hours ago, which builds may still rely on; raise the storage limit or free some disk",
-			"age", age.Round(time.Second), "max_bytes", s.room.limit)
+		s.log.Warn("evicting blobs that were used less than 3 hours ago, which builds may still rely on; raise storage.max_size or free some disk",
+			"age", age.Round(time.Second).String(), "max_bytes", s.room.limit)
 	}
 }
 

@@ -164,6 +164,9 @@ func TestTheStoreFitsADiskThatIsSmallerThanItsLimit(t *testing.T) {
 			t.Fatalf("%d bytes on a disk of %d", used, diskBytes)
 		}
 	})
+	kept := seeded(2, 10)
+	put(t, s, kept)
+	defer wantBlobs(t, s, kept)
 	err = s.Blobs(org).Put(t.Context(), seeded(1, 3<<20))
 	if wantError(t, "a blob larger than the disk", err, cas.ErrFull); !strings.Contains(err.Error(), "its disk") {
 		t.Errorf("the error does not name the disk: %v", err)

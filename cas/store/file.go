@@ -61,8 +61,8 @@ func (s *Store) fileIsThere(it item) bool {
 
 func (s *Store) writeFile(ctx context.Context, id identity, r io.Reader) error {
 	d := id.digest()
-	if limit := s.room.limit - s.headroom(); d.Size > limit {
-		return fmt.Errorf("%w: blob %s is larger than the %d bytes that it can hold; raise the cell's storage limit", cas.ErrFull, d, limit)
+	if err := s.couldFit(d.Size); err != nil {
+		return fmt.Errorf("store blob %s: %w", d, err)
 	}
 	if err := s.reserve(ctx, fileOverhead); err != nil {
 		return err

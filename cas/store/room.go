@@ -120,6 +120,9 @@ func (s *Store) reserve(ctx context.Context, n int64) error {
 		if err := ctx.Err(); err != nil || s.tryReserve(n) {
 			return err
 		}
+		if err := s.couldFit(n); err != nil {
+			return err
+		}
 		select {
 		case <-ctx.Done():
 		case <-freed:
@@ -132,17 +135,29 @@ func (s *Store) reserve(ctx context.Context, n int64) error {
 			case err != nil:
 				return err
 			case !progress:
-				return s.fullError()
+				return s.fullError("running actions and uploads need all")
 			}
 		}
 	}
 }
 
-func (s *Store) fullError() error {
+// couldFit keeps a write that can never succeed from emptying the store first.
+func (s *Store) couldFit(n int64) error {
+	s.measureRoom()
+	s.room.mu.Lock()
+	fits := n <= s.ceiling()
+	s.room.mu.Unlock()
+	if fits {
+		return nil
+	}
+	return s.fullError(fmt.Sprintf("a write of %d bytes does not fit in the usable part", n))
+}
+
+func (s *Store) fullError(cause string) error {
 	s.room.mu.Lock()
 	defer s.room.mu.Unlock()
 	if s.room.capacity < s.room.limit {
 		return fmt.Errorf("%w: its disk has room for only %d bytes; free some space, or move the cell's data", cas.ErrFull, s.room.capacity)
 	}
-	return fmt.Errorf("%w: running actions and uploads need all of its %d bytes; raise the cell's storage limit", cas.ErrFull, s.room.limit)
+	return fmt.Errorf("%w: %s of its %d bytes; raise storage.max_size", cas.ErrFull, cause, s.room.limit)
 }

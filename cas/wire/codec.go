@@ -7,10 +7,11 @@ import (
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/ciresk/ciresk/cas"
 )
 
-// MaxEntries bounds the digests or blobs of one message. An empty entry is 2
-// bytes on the wire and fifty times that in memory, so size alone is no bound.
+// MaxEntries bounds the digests or blobs of one message, and so the statuses of its reply.
 const MaxEntries = 250_000
 
 // Codec is an encoding.CodecV2 for protobuf messages and for this package's own.
@@ -53,7 +54,7 @@ func (Codec) Unmarshal(data mem.BufferSlice, v any) error {
 	case *repb.BatchUpdateBlobsRequest:
 		return decodeUpdates(buf.ReadOnlyData(), m)
 	case proto.Message:
-		return proto.Unmarshal(buf.ReadOnlyData(), m)
+		return cas.Decode(buf.ReadOnlyData(), m)
 	}
 	return fmt.Errorf("cannot decode a %T", v)
 }
