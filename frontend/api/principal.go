@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"slices"
+	"time"
 )
 
 // A Tier is how far a job's code is trusted.
@@ -39,6 +40,8 @@ type Principal struct {
 	Name   string  `json:"name"`
 	Tier   Tier    `json:"tier"`
 	Scopes []Scope `json:"scopes"`
+	// Until is when a person who has signed in must show their key, or go to their provider, again.
+	Until time.Time `json:"-"`
 }
 
 // Require returns an error that names the scope, unless p holds it.

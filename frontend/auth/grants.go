@@ -24,6 +24,9 @@ const (
 	KeysOnly Audience = ""
 )
 
+// SignInLife is how long it takes at most for the key or the identity provider to be asked for again.
+const SignInLife = 30 * 24 * time.Hour
+
 // maxGrantsPerKey bounds what one key can make the cell store. The oldest grant makes way.
 const maxGrantsPerKey = 200
 
@@ -37,6 +40,8 @@ type Grant struct {
 	Client    string    `json:"client,omitempty"`
 	CreatedAt time.Time `json:"created_at"`
 	ExpiresAt time.Time `json:"expires_at"`
+	// Until ends the grants that are made from this one, so that a sign-in cannot renew itself.
+	Until time.Time `json:"until,omitzero"`
 	// Generation counts refreshes. Only the latest refresh token works.
 	Generation int `json:"generation,omitempty"`
 }
@@ -67,7 +72,9 @@ func (s *Store) rememberGrant(g Grant) {
 		s.grants[g.ID] = &grant{Grant: g, life: old.life, pass: old.pass}
 	} else if k, ok := s.keys[g.KeyID]; ok {
 		l := newLife(k.alive)
-		s.grants[g.ID] = &grant{Grant: g, life: l, pass: newPass(k, Intersect(k.Scopes, g.Scopes), l.alive, earlier(k.ExpiresAt, g.ExpiresAt))}
+		pass := newPass(k, Intersect(k.Scopes, g.Scopes), l.alive, earlier(k.ExpiresAt, g.ExpiresAt))
+		pass.Principal.Until = g.Until
+		s.grants[g.ID] = &grant{Grant: g, life: l, pass: pass}
 	}
 }
 
@@ -122,7 +129,7 @@ func (s *Store) endGrants(match func(*grant) bool) error {
 	return nil
 }
 
-// Delegate records a grant of p's scopes that lasts for the given time, or until p's key ends.
+// Delegate records a grant of p's scopes that lasts for the given time, or until p's key or sign-in ends.
 func (s *Store) Delegate(p api.Principal, audience Audience, client string, lasts time.Duration) (Grant, error) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
@@ -138,9 +145,10 @@ func (s *Store) Delegate(p api.Principal, audience Audience, client string, last
 		return Grant{}, err
 	}
 	now := time.Now().UTC()
+	until := earlier(p.Until, now.Add(SignInLife))
 	g := Grant{
 		ID: rand.Text(), KeyID: k.ID, Audience: audience, Scopes: Intersect(k.Scopes, p.Scopes), Client: client,
-		CreatedAt: now, ExpiresAt: earlier(k.ExpiresAt, now.Add(lasts)),
+		CreatedAt: now, ExpiresAt: earlier(earlier(k.ExpiresAt, until), now.Add(lasts)), Until: until,
 	}
 	return g, s.saveGrant(g)
 }

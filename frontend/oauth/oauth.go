@@ -57,8 +57,9 @@ func personalScopes() []api.Scope {
 }
 
 // audience takes no resource for MCP, as clients of its older revisions send none.
+// MCP asks servers to accept a scheme and a host in upper case.
 func (s *server) audience(r *http.Request, resource string) (auth.Audience, bool) {
-	switch origin := s.site.Origin(r); strings.TrimRight(resource, "/") {
+	switch origin := strings.ToLower(s.site.Origin(r)); strings.ToLower(strings.TrimRight(resource, "/")) {
 	case "", origin + route.MCPPath:
 		return auth.ForMCP, true
 	case origin + APIResource:

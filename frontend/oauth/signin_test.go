@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -71,11 +72,32 @@ func TestLinkSignsInOnce(t *testing.T) {
 		t.Fatal(err)
 	}
 	b := c.browser()
-	if p := b.do(link.Data.URL, ""); p.location != "/page" || b.who().KeyID != "admin" || b.who().Require(api.ScopeOperator) == nil {
+	if p := b.do(link.Data.URL, ""); p.location != "/page" || b.who().KeyID != "admin" || !slices.Equal(b.who().Scopes, auth.JobScopes()) {
 		t.Fatalf("first use: %+v as %+v", p, b.who())
 	}
 	if p := c.browser().do(link.Data.URL, ""); p.status != http.StatusForbidden {
 		t.Fatalf("second use: %+v", p)
+	}
+	if _, err := c.sessions.Link(c.As(t, authtest.AdminToken), api.SignInLinkRequest{Path: strings.Repeat("/x", 1<<20)}); err == nil {
+		t.Error("a ticket holds a path of 2 MiB")
+	}
+}
+
+func TestASignInCannotRenewItself(t *testing.T) {
+	c := newCell(t, nil)
+	first, err := c.Delegate(api.PrincipalFrom(c.As(t, authtest.AdminToken)), auth.ForAPI, "", auth.SignInLife)
+	if err != nil {
+		t.Fatal(err)
+	}
+	link, err := c.sessions.Link(c.As(t, c.AccessToken(first, first.ExpiresAt)), api.SignInLinkRequest{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	b, a := c.browser(), c.app()
+	b.do(link.Data.URL, "")
+	second, err := c.Admit(a.redeem(a.decide(b, "allow").Get("code")).Access, auth.ForMCP)
+	if err != nil || second.Expires.After(first.ExpiresAt) {
+		t.Errorf("a sign-in that ends at %s made %+v, %v", first.ExpiresAt, second, err)
 	}
 }
 

@@ -16,8 +16,6 @@ import (
 const (
 	codeLife   = 5 * time.Minute
 	accessLife = time.Hour
-	// grantLife is how long it takes at most for the identity provider to be asked again.
-	grantLife = 30 * 24 * time.Hour
 
 	minVerifier, maxVerifier = 43, 128
 )
@@ -110,7 +108,7 @@ func (s *server) redeem(r *http.Request, by client) (auth.Grant, error) {
 	if err := s.checkResource(r, c.audience); err != nil {
 		return auth.Grant{}, err
 	}
-	grant, err := s.keys.Delegate(c.principal, c.audience, c.client, grantLife)
+	grant, err := s.keys.Delegate(c.principal, c.audience, c.client, auth.SignInLife)
 	c.issued = s.keys.RefreshToken(grant)
 	return grant, err
 }

@@ -214,6 +214,8 @@ func (s *Sessions) signOut(w http.ResponseWriter, r *http.Request) {
 const (
 	linkPath = SignInPath + "/link"
 	linkLife = 2 * time.Minute
+	// maxLinkPath bounds what each of thousands of tickets keeps in memory.
+	maxLinkPath = 4096
 )
 
 type link struct {
@@ -223,9 +225,12 @@ type link struct {
 
 // Link serves [route.SignInLink]. Without a public URL, the link is a path.
 func (s *Sessions) Link(ctx context.Context, req api.SignInLinkRequest) (api.Reply[api.SignInLink], error) {
+	if len(req.Path) > maxLinkPath {
+		return api.Reply[api.SignInLink]{}, api.Errorf(api.CodeLimitExceeded, "the path is over the limit of %d bytes; give that of a page, such as /jobs", maxLinkPath)
+	}
 	p := api.PrincipalFrom(ctx)
 	// A link passes through a command line and a browser's history, so it carries only what pages need.
-	p.Scopes = auth.Intersect(p.Scopes, append(auth.JobScopes(), api.ScopeAdmin))
+	p.Scopes = auth.Intersect(p.Scopes, auth.JobScopes())
 	ticket := s.links.Issue(link{p, req.Path})
 	return api.Reply[api.SignInLink]{Data: api.SignInLink{
 		URL:       strings.TrimRight(s.Site.PublicURL, "/") + linkPath + "?ticket=" + ticket,
