@@ -65,6 +65,25 @@ func TestAnUntrustedJobCannotChangeATrustedVerdict(t *testing.T) {
 	stranger.run("ci", "cancel", second.ID).exits(3)
 }
 
+func TestAnUntrustedKeySeesNothingOfOtherJobs(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, `tasks: {check: {run: "true"}}`)
+	cell := w.serve("")
+	w.needSandbox(cell)
+	trusted, stranger := w.keyed(cell, "team"), w.keyed(cell, "stranger", "--untrusted")
+	w.write("merger-plans.txt", "uncommitted")
+	private := trusted.summary(0, "ci", "check")
+	w.sh("rm merger-plans.txt")
+	own := stranger.summary(0, "ci", "check")
+
+	stranger.ok("ci", "jobs").says(own.ID).omits(private.ID)
+	stranger.ok("ci", "explain-miss", own.ID).omits("merger-plans")
+	for _, command := range []string{"summary", "wait", "logs", "artifacts", "tests"} {
+		stranger.run("ci", command, private.ID).exits(3)
+	}
+	trusted.ok("ci", "jobs").says(own.ID).says(private.ID)
+}
+
 func TestAgentsAreUntrustedOnlyWhereTheOrganizationSaysSo(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, planted).with("CLAUDECODE=1", "CLAUDE_CODE_CHILD_SESSION=1", "CLAUDE_CODE_SESSION_ID=s1")

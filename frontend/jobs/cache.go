@@ -233,12 +233,9 @@ func (s *Service) warmGroup(rec *record) (group string, err error) {
 }
 
 func (r *taskRun) lastRecorded() (last *recorded, err error) {
+	// Only the job's own partition: a comparison would show an untrusted key the files of a trusted tree.
 	err = r.store.View(func(tx *bolt.Tx) error {
-		for _, partition := range r.rec.partitions() {
-			if last, err = get[recorded](tx, recordedBucket, r.rec.taskKey(partition, r.t.Name)); last != nil || err != nil {
-				break
-			}
-		}
+		last, err = get[recorded](tx, recordedBucket, r.rec.taskKey(r.rec.partitions()[0], r.t.Name))
 		return err
 	})
 	return last, err

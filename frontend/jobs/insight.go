@@ -99,7 +99,10 @@ func (s *Service) Reliability(ctx context.Context, _ api.None) (api.Reply[api.Re
 	if err != nil {
 		return api.Reply[api.Reliability]{}, err
 	}
-	var found api.Reliability
+	found := api.Reliability{Flaky: []api.FlakyTest{}, Audits: []api.AuditFinding{}}
+	if p.Tier != api.Trusted { // Both lists come from trusted jobs.
+		return reply(ctx, s, nil, found, "ciresk ci jobs"), nil
+	}
 	err = s.store.View(func(tx *bolt.Tx) (err error) {
 		if found.Flaky, err = all[api.FlakyTest](tx, flakyBucket, p.Org); err == nil {
 			found.Audits, err = all[api.AuditFinding](tx, auditsBucket, p.Org)

@@ -16,6 +16,12 @@ const (
 	maxScan = 5000
 )
 
+// listed is the part of a [record] that a list needs.
+type listed struct {
+	api.Job
+	KeyID string `json:"key_id"`
+}
+
 // List returns the organization's jobs, newest first.
 func (s *Service) List(ctx context.Context, req api.ListRequest) (api.Reply[api.JobList], error) {
 	p, err := caller(ctx, api.ScopeJobsRead)
@@ -34,15 +40,15 @@ func (s *Service) List(ctx context.Context, req api.ListRequest) (api.Reply[api.
 				list.NextCursor = last
 				break
 			}
-			row, err := decode[api.Job](data)
+			row, err := decode[listed](data)
 			if err != nil {
 				return err
 			}
 			if j := live[id]; j != nil {
-				*row = j.header().Job
+				row.Job = j.header().Job
 			}
-			if matches(req, row) {
-				list.Jobs = append(list.Jobs, *row)
+			if sees(p, row.KeyID) && matches(req, &row.Job) {
+				list.Jobs = append(list.Jobs, row.Job)
 			}
 			last, scanned = id, scanned+1
 		}

@@ -135,6 +135,9 @@ func (s *Service) Close() {
 // Ready reports whether the service takes jobs, and can record them.
 func (s *Service) Ready() bool { return s.ctx.Err() == nil && s.stuck.Load() == 0 }
 
+// Ledger returns the accounts, for work that is charged without being a job.
+func (s *Service) Ledger() *budget.Ledger { return s.ledger }
+
 // Unfinished counts the jobs that are queued or running.
 func (s *Service) Unfinished() int {
 	s.mu.Lock()
@@ -157,10 +160,16 @@ func (s *Service) find(ctx context.Context, scope api.Scope, id string) (*record
 	if err != nil {
 		return nil, nil, err
 	}
-	if scope != api.ScopeJobsRead && p.Tier != api.Trusted && rec.KeyID != p.KeyID {
-		return nil, nil, api.Errorf(api.CodeForbidden, "job %s is another key's, and an untrusted key can change only its own jobs", id)
+	if !sees(p, rec.KeyID) {
+		return nil, nil, api.Errorf(api.CodeForbidden, "job %s is another key's, and an untrusted key reaches only its own jobs", id)
 	}
 	return rec, j, nil
+}
+
+// sees keeps an untrusted key from the jobs of others: a summary names the root
+// of its tree, and with that every file of any repository can be read.
+func sees(p api.Principal, submitter string) bool {
+	return p.Tier == api.Trusted || submitter == p.KeyID
 }
 
 func (s *Service) lookUp(org, id string) (*record, *job, error) {
