@@ -1,10 +1,18 @@
 package e2e
 
 import (
+	"context"
+	"errors"
 	"os"
 	"strings"
 	"testing"
 
+	"cloud.google.com/go/longrunning/autogen/longrunningpb"
+	repb "github.com/bazelbuild/remote-apis/build/bazel/remote/execution/v2"
+	"google.golang.org/grpc/codes"
+
+	"github.com/ciresk/ciresk/cas"
+	"github.com/ciresk/ciresk/cas/client"
 	"github.com/ciresk/ciresk/frontend/api"
 )
 
@@ -46,6 +54,37 @@ func TestAHardCapStopsAndRefusesAcrossActorsAndRestarts(t *testing.T) {
 	if used := ask[api.BudgetReport](w, 0, "ci", "budget").Data.Key.Used; used < spent-0.005 || used > spent+0.005 {
 		t.Errorf("after a restart the key has used %g, want %g", used, spent)
 	}
+}
+
+func TestPlainActionsCountAgainstTheKeysCap(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, costly)
+	cell := w.serve("defaults: {budgets: {day: {hard: 0.3}}}")
+	remote, err := client.Dial(client.Config{Address: cell.grpc, Token: cell.token})
+	w.must(err)
+	defer remote.Close()
+	command, err := cas.Marshal(&repb.Command{Arguments: []string{"sleep", "600"}})
+	w.must(err)
+	action, err := cas.Marshal(&repb.Action{CommandDigest: command.Digest.Proto(), InputRootDigest: cas.Empty.Proto()})
+	w.must(errors.Join(err, remote.Blobs().Put(t.Context(), command, action)))
+
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	// Each run is stopped at the cap, until one is refused and so has no result.
+	for ran := true; ran; {
+		stream, err := repb.NewExecutionClient(remote.Conn()).Execute(ctx, &repb.ExecuteRequest{ActionDigest: action.Digest.Proto()})
+		var op *longrunningpb.Operation
+		for err == nil && !op.GetDone() {
+			op, err = stream.Recv()
+		}
+		var response repb.ExecuteResponse
+		w.must(errors.Join(err, op.GetResponse().UnmarshalTo(&response)))
+		if s := response.GetStatus(); codes.Code(s.GetCode()) != codes.ResourceExhausted || !strings.Contains(s.GetMessage(), "resets at") {
+			t.Fatalf("got %v", s)
+		}
+		ran = response.GetResult() != nil
+	}
+	w.using(cell, cell.token).run("ci", "check").exits(5)
 }
 
 func TestPastItsSoftBudgetAJobRunsLast(t *testing.T) {

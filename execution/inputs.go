@@ -13,6 +13,10 @@ import (
 	"github.com/ciresk/ciresk/execution/lease"
 )
 
+// An action and its command stay in memory while they wait, at many times their
+// size. Linux takes 2 MiB of arguments and variables; the rest is for output paths.
+const maxActionBytes, maxCommandBytes = 1 << 20, 8 << 20
+
 // Inputs are an action and its command, with everything that they need held in the store.
 type Inputs struct {
 	Digest  cas.Digest
@@ -25,6 +29,9 @@ type Inputs struct {
 // LoadInputs checks an action, and reports at once all the blobs that it lacks.
 func LoadInputs(ctx context.Context, storage cas.Storage, org string, d cas.Digest) (*Inputs, error) {
 	in := &Inputs{Digest: d, Action: new(repb.Action), Command: new(repb.Command)}
+	if d.Size > maxActionBytes {
+		return nil, fmt.Errorf("%w: action %s is over the limit of %d bytes; shorten its platform and salt", cas.ErrInvalid, d, maxActionBytes)
+	}
 	blobs := storage.Blobs(org)
 	if err := cas.Unmarshal(ctx, blobs, d, in.Action); err != nil {
 		return nil, err
@@ -32,6 +39,9 @@ func LoadInputs(ctx context.Context, storage cas.Storage, org string, d cas.Dige
 	command, err := cas.FromProto(in.Action.GetCommandDigest())
 	if err != nil {
 		return nil, fmt.Errorf("the action's command: %w", err)
+	}
+	if command.Size > maxCommandBytes {
+		return nil, fmt.Errorf("%w: command %s is over the limit of %d bytes; put its arguments in a file", cas.ErrInvalid, command, maxCommandBytes)
 	}
 	if in.Root, err = cas.FromProto(in.Action.GetInputRootDigest()); err != nil {
 		return nil, fmt.Errorf("the action's input root: %w", err)
@@ -43,6 +53,9 @@ func LoadInputs(ctx context.Context, storage cas.Storage, org string, d cas.Dige
 	err = cas.Unmarshal(ctx, blobs, command, in.Command)
 	if err == nil && len(in.Command.GetArguments()) == 0 {
 		err = fmt.Errorf("%w: command %s has no arguments; the first names the program", cas.ErrInvalid, command)
+	}
+	if asked := in.Command.GetOutputNodeProperties(); err == nil && len(asked) > 0 {
+		err = fmt.Errorf("%w: output node property %.40q: this cell supports none; leave them out", cas.ErrInvalid, asked[0])
 	}
 	if err != nil {
 		in.Release()

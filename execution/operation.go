@@ -123,7 +123,11 @@ func (f *flight) run(ctx context.Context, req Request, in *Inputs) {
 	out := s.executor.Run(ctx, req)
 	result := out.Response.GetResult()
 	if f.key.records && !in.Action.GetDoNotCache() && out.code() == codes.OK && result.GetExitCode() == 0 && ctx.Err() == nil {
-		if err := s.storage.Results(f.key.org, f.key.partition).Put(ctx, f.key.action, result); err != nil {
+		err := addPlatform(result, in.Platform())
+		if err == nil {
+			err = s.storage.Results(f.key.org, f.key.partition).Put(ctx, f.key.action, result)
+		}
+		if err != nil {
 			s.opts.Log.Warn("cannot record a result", "action", f.key.action, "error", err)
 			out.Response.Message = "the result was not cached: " + err.Error()
 		}

@@ -31,9 +31,10 @@ const (
 	finishedBytes = 16 << 20
 )
 
-// An Executor runs actions, as [Scheduler.Run] does.
+// An Executor runs actions, as a [Scheduler] does.
 type Executor interface {
 	Run(ctx context.Context, req Request) Outcome
+	Offers(org string, p *repb.Platform, untrusted bool) []*lease.Offer
 }
 
 // ServiceOptions configure [Register].
@@ -64,7 +65,7 @@ func Register(r grpc.ServiceRegistrar, storage cas.Storage, executor Executor, o
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
 	ctx, cancel := context.WithCancel(context.Background())
 	s := &Service{
-		storage: storage, executor: executor, opts: opts, ctx: ctx, cancel: cancel,
+		storage: WithCurrentTools(storage, executor), executor: executor, opts: opts, ctx: ctx, cancel: cancel,
 		flights:    map[flightKey]*flight{},
 		operations: map[operationKey]*operation{},
 		finished:   recent.New[operationKey, *longrunningpb.Operation](finishedBytes),

@@ -23,9 +23,9 @@ func TestCallersGetTheirRightsAndPartitions(t *testing.T) {
 	trusted, untrusted := s.Key(t, api.CreateKeyRequest{}), s.Key(t, api.CreateKeyRequest{Untrusted: true, Org: "acme"})
 	shared := s.Key(t, api.CreateKeyRequest{Shared: true})
 	for token, want := range map[string]cas.Caller{
-		trusted.Token:   {Org: "default", Name: "key:" + trusted.ID, Rights: reapi, Partitions: []string{"reapi"}},
-		untrusted.Token: {Org: "acme", Name: "key:" + untrusted.ID, Rights: reapi, Untrusted: true, Partitions: []string{"reapi/untrusted/" + untrusted.ID, "reapi"}},
-		shared.Token:    {Name: "key:" + shared.ID, Rights: cas.RightWork, Partitions: []string{"reapi"}},
+		trusted.Token:   {Org: "default", Name: trusted.ID, Rights: reapi, Partitions: []string{"reapi"}},
+		untrusted.Token: {Org: "acme", Name: untrusted.ID, Rights: reapi, Untrusted: true, Partitions: []string{"reapi/untrusted/" + untrusted.ID, "reapi"}},
+		shared.Token:    {Name: shared.ID, Rights: cas.RightWork, Partitions: []string{"reapi"}},
 	} {
 		got, err := s.Unary(metadata.NewIncomingContext(t.Context(), metadata.Pairs("authorization", "bearer "+token)), nil, anyMethod, callerOf)
 		if err != nil || !reflect.DeepEqual(got, want) {

@@ -51,9 +51,9 @@ func CheckScopes(scopes []api.Scope, tier api.Tier) error {
 // trustedResults is the action-cache partition of REAPI callers. The job service has others.
 const trustedResults = "reapi"
 
-// CallerOf is p as the REAPI services see it.
+// CallerOf is p as the REAPI services see it. Its name is its key's id.
 func CallerOf(p api.Principal) cas.Caller {
-	c := cas.Caller{Org: p.Org, Name: "key:" + p.KeyID, Partitions: []string{trustedResults}}
+	c := cas.Caller{Org: p.Org, Name: p.KeyID, Partitions: []string{trustedResults}}
 	if p.Tier != api.Trusted {
 		c.Untrusted, c.Partitions = true, []string{trustedResults + "/untrusted/" + p.KeyID, trustedResults}
 	}

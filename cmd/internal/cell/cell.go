@@ -81,7 +81,7 @@ func (c *cell) serve(ctx context.Context) (err error) {
 		}
 	}()
 	c.failed = make(chan error, 2)
-	for _, step := range []func() error{c.listen, c.openStorage, c.shareStorage, c.openRecords, c.startScheduler, c.useCluster, c.startGRPC, c.startJobs, c.startHTTP} {
+	for _, step := range []func() error{c.listen, c.openStorage, c.shareStorage, c.openRecords, c.startScheduler, c.useCluster, c.prepareGRPC, c.startJobs, c.startGRPC, c.startHTTP} {
 		if err := step(); err != nil {
 			return err
 		}

@@ -17,7 +17,8 @@ import (
 	"github.com/ciresk/ciresk/frontend/api"
 )
 
-func (c *cell) startGRPC() error {
+// prepareGRPC comes before the job service, which stops its tasks on the workers as it closes.
+func (c *cell) prepareGRPC() error {
 	hub := remote.NewHub(c.scheduler, remote.HubOptions{Log: c.log})
 	options := []grpc.ServerOption{
 		grpc.InTapHandle(c.keys.Tap),
@@ -32,14 +33,13 @@ func (c *cell) startGRPC() error {
 		options = append(options, grpc.Creds(credentials.NewTLS(secure)))
 	}
 	c.grpc = grpc.NewServer(append(server.GRPCOptions(), options...)...)
-	c.onClose(always(server.Register(c.grpc, c.storage, server.Options{})))
-	executions := execution.Register(c.grpc, c.storage, c.scheduler, execution.ServiceOptions{Egress: c.egress, Log: c.log})
+	c.onClose(always(server.Register(c.grpc, execution.WithCurrentTools(c.storage, c.scheduler), server.Options{})))
+	executions := execution.Register(c.grpc, c.storage, metered{c.scheduler, c}, execution.ServiceOptions{Egress: c.egress, Log: c.log})
 	hub.Register(c.grpc)
 	healthy := health.NewServer()
 	grpc_health_v1.RegisterHealthServer(c.grpc, healthy)
 	reflection.Register(c.grpc)
 
-	go func() { c.failed <- fmt.Errorf("serve gRPC: %w", c.grpc.Serve(c.grpcListener)) }()
 	c.onClose(always(func() {
 		healthy.Shutdown()
 		executions.Close()
@@ -47,6 +47,11 @@ func (c *cell) startGRPC() error {
 		defer time.AfterFunc(shutdownGrace, c.grpc.Stop).Stop()
 		c.grpc.GracefulStop()
 	}))
+	return nil
+}
+
+func (c *cell) startGRPC() error {
+	go func() { c.failed <- fmt.Errorf("serve gRPC: %w", c.grpc.Serve(c.grpcListener)) }()
 	return nil
 }
 

@@ -48,7 +48,9 @@ func (c *cell) onLoopback() bool {
 }
 
 // personal reports whether the cell serves only this machine, with no proxy before it.
-func (c *cell) personal() bool { return c.onLoopback() && c.config.URL == "" }
+func (c *cell) personal() bool {
+	return c.onLoopback() && c.config.URL == "" && !c.config.AllowCleartext && c.config.OIDC == nil
+}
 
 // tlsConfig is nil for a cell without TLS.
 func (c *cell) tlsConfig() (*tls.Config, error) {
