@@ -83,12 +83,9 @@ func (c *compiler) parse(s *stream, line string, colon int) *api.Diagnostic {
 	if line[colon-1] == ')' {
 		return parseTSC(s, line[:colon-1], line[colon+1:])
 	}
-	line, vetting := strings.CutPrefix(line, "vet: ")
-	if !vetting && !hasExtension(line[:colon]) {
-		return parseLinker(line, colon)
-	}
-	ref, rest, ok := cutReference(line)
-	if !ok {
+	placed, vetting := strings.CutPrefix(line, "vet: ")
+	ref, rest, ok := cutReference(placed)
+	if !ok || !hasExtension(ref.path) {
 		return parseLinker(line, colon)
 	}
 	text, ok := strings.CutPrefix(rest, ": ")

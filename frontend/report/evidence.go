@@ -178,7 +178,14 @@ func (e *Evidence) note(format string, args ...any) {
 	}
 }
 
-func (e *Evidence) tally() {
+const faultNote = "the evidence is incomplete, because of a fault in Ciresk"
+
+// conclude is deferred, and sets the totals. The parsers take any text that a
+// task prints and decide no verdict, so a fault in one must not end the cell.
+func (e *Evidence) conclude() {
+	if fault := recover(); fault != nil {
+		e.note("%s (%v); read the log", faultNote, fault)
+	}
 	e.Total = max(len(e.Tests)+e.unlisted, e.announced)
 	e.FailedTotal = e.failed + e.unlistedFailed
 	if e.unlistedFailed > 0 {

@@ -35,6 +35,7 @@ func (e *Evidence) AddJUnit(name string, r io.Reader, paths Paths) {
 	if e.locator == nil {
 		e.locator = newLocator(paths)
 	}
+	defer e.conclude()
 	limited := &io.LimitedReader{R: r, N: MaxJUnitBytes + 1}
 	j := &junitFile{Evidence: e, place: place{locator: e.locator, cwd: path.Dir(name)}, seen: map[testKey]bool{}}
 	err := j.read(newXMLDecoder(limited))
@@ -49,7 +50,6 @@ func (e *Evidence) AddJUnit(name string, r io.Reader, paths Paths) {
 	case j.cases == 0:
 		e.note("report %s holds no test cases", name)
 	}
-	e.tally()
 }
 
 func newXMLDecoder(r io.Reader) *xml.Decoder {

@@ -115,11 +115,12 @@ func ParseLog(r io.Reader, paths Paths) (*Evidence, error) { return parseLog(r, 
 // ended is no failure, and an unfinished last line is ignored.
 func ParseRunning(r io.Reader, paths Paths) (*Evidence, error) { return parseLog(r, paths, true) }
 
-func parseLog(r io.Reader, paths Paths, growing bool) (*Evidence, error) {
-	e := &Evidence{locator: newLocator(paths), growing: growing}
+func parseLog(r io.Reader, paths Paths, growing bool) (e *Evidence, err error) {
+	e = &Evidence{locator: newLocator(paths), growing: growing}
+	defer e.conclude()
 	l := &log{main: newStream(e, "")}
 	cleaner := plaintext.NewWriter(l)
-	_, err := io.Copy(cleaner, r)
+	_, err = io.Copy(cleaner, r)
 	if err == nil && !growing {
 		err = cleaner.Flush()
 	}
@@ -131,7 +132,6 @@ func parseLog(r io.Reader, paths Paths, growing bool) (*Evidence, error) {
 		s.finish()
 	}
 	e.fromLog = len(e.Tests)
-	e.tally()
 	return e, nil
 }
 

@@ -2,9 +2,11 @@ package report
 
 import (
 	"bytes"
+	"flag"
 	"fmt"
 	"io"
 	"io/fs"
+	"math/rand/v2"
 	"runtime"
 	"slices"
 	"strings"
@@ -238,6 +240,15 @@ func TestLongAndBinaryLines(t *testing.T) {
 	checkBounds(t, e, fstest.MapFS{})
 }
 
+func TestAFaultWhileParsingIsANote(t *testing.T) {
+	faulty := readerFunc(func([]byte) (int, error) { panic("broken") })
+	e, err := ParseLog(io.MultiReader(strings.NewReader("a.c:1:1: error: x\n\n"), faulty), treeWith())
+	if err != nil {
+		t.Fatal(err)
+	}
+	expect(t, e, "error [cc]", faultNote+" (broken)")
+}
+
 // generated reads as lines made on demand, so that the test itself holds none.
 func generated(n int, line func(i int) string) io.Reader {
 	i := 0
@@ -291,6 +302,9 @@ func checkBounds(t *testing.T, e *Evidence, tree fs.FS) {
 			}
 		}
 	}
+	if notes := strings.Join(e.Notes, "\n"); strings.Contains(notes, faultNote) {
+		t.Fatal(notes)
+	}
 	failed := 0
 	for _, test := range e.Tests {
 		if check(test.File, test.Name, test.Suite, test.Message); test.Status == api.TestFailed {
@@ -304,6 +318,32 @@ func checkBounds(t *testing.T, e *Evidence, tree fs.FS) {
 		t.Fatalf("%d tests failed, but the total says %d", failed, e.FailedTotal)
 	}
 }
+
+// Cutting lines short and mixing tools reaches the edges of each parser sooner than changing bytes does.
+func TestLinesCutShortAndMixedStayWithinBounds(t *testing.T) {
+	tree, random := projects(t), rand.New(rand.NewPCG(1, 2))
+	for _, name := range fixtures(t) {
+		lines := slices.Collect(strings.Lines(string(readFile(t, name))))
+		var cut strings.Builder
+		for _, line := range lines {
+			for end := range min(len(line), 60) {
+				cut.WriteString(line[:end] + "\n")
+			}
+		}
+		checkBounds(t, parse(t, name, []byte(cut.String()), Paths{Root: "/workspace", Tree: tree}), tree)
+		for range *mixRounds {
+			mixed := slices.Clone(lines)
+			for range 1 + len(lines)/10 {
+				line := lines[random.IntN(len(lines))]
+				from := random.IntN(len(line)) * random.IntN(2)
+				mixed[random.IntN(len(mixed))] = line[:from] + line[from+random.IntN(len(line)-from):]
+			}
+			checkBounds(t, parse(t, name, []byte(strings.Join(mixed, "")), Paths{Root: "/workspace", Dir: "web", Tree: tree}), tree)
+		}
+	}
+}
+
+var mixRounds = flag.Int("mix", 10, "how often each fixture is mixed")
 
 func fuzzFormat(f *testing.F, extension string) {
 	tree := projects(f)

@@ -92,10 +92,10 @@ func upwards(name string) iter.Seq[string] {
 
 // within returns name relative to dir, if it is dir or lies in it.
 func within(dir, name string) (string, bool) {
-	switch {
-	case dir == name:
+	switch dir {
+	case name:
 		return ".", true
-	case dir == ".":
+	case ".":
 		return name, true
 	}
 	return strings.CutPrefix(name, dir+"/")
