@@ -15,7 +15,7 @@ import (
 
 const (
 	// An upload holds at most parallelBatches of batchBytes. A larger file is streamed.
-	batchBytes      = 4 << 20
+	batchBytes      = 2 << 20
 	parallelBatches = 4
 	questionDigests = 1 << 13
 
@@ -131,7 +131,7 @@ func (u *upload) byFolder(ctx context.Context, c worktree.Contents) (err error) 
 	for _, folder := range c.Folders {
 		missing[folder.Digest] = true
 	}
-	c.Files = slices.DeleteFunc(c.Files, func(f worktree.File) bool { return !missing[f.Folder] })
+	c.Files = slices.DeleteFunc(c.Files, func(f worktree.File) bool { return !missing[f.Folder()] })
 	if c.Files, err = lacking(ctx, u.blobs, c.Files, fileDigest); err != nil {
 		return err
 	}

@@ -34,14 +34,16 @@ func (s *Snapshot) Saved() Saved { return s.saved }
 type File struct {
 	Path   string
 	Digest cas.Digest
-	// Folder is the digest of a directory that holds it.
-	Folder cas.Digest
 
+	folder *dir
 	// In a commit's snapshot, these say where git has the content.
 	object    stamp
 	converted bool
 	checkout  *checkout
 }
+
+// Folder returns the digest of a directory that holds the file.
+func (f File) Folder() cas.Digest { return f.folder.digest }
 
 // A FileVisitor gets a file's content, which is readable only during the call.
 type FileVisitor func(File, io.Reader) error
@@ -100,7 +102,7 @@ func (s *Snapshot) Since(m Moment) (Contents, error) {
 			case !e.inTree() || Moment(e.changed) <= m:
 			case e.kind == merkle.File && !seenFiles[e.digest]:
 				seenFiles[e.digest] = true
-				c.Files = append(c.Files, e.file(path, d.digest, from))
+				c.Files = append(c.Files, e.file(path, d, from))
 			case e.kind == merkle.Dir && !seenFolders[e.digest]:
 				if err := walk(e.dir, merkle.Join(path, e.name), from); err != nil {
 					return err
@@ -115,8 +117,8 @@ func (s *Snapshot) Since(m Moment) (Contents, error) {
 	return c, err
 }
 
-func (e *entry) file(dir string, folder cas.Digest, from *checkout) File {
-	return File{Path: merkle.Join(dir, e.name), Digest: e.digest, Folder: folder, object: e.stamp, converted: e.is(converted), checkout: from}
+func (e *entry) file(path string, folder *dir, from *checkout) File {
+	return File{Path: merkle.Join(path, e.name), Digest: e.digest, folder: folder, object: e.stamp, converted: e.is(converted), checkout: from}
 }
 
 // Lookup returns the regular file at path, or [fs.ErrNotExist].
@@ -140,7 +142,7 @@ func (s *Snapshot) Lookup(path string) (File, error) {
 		case deeper && found.kind == merkle.Dir:
 			d, at, path = found.dir, merkle.Join(at, name), rest
 		case !deeper && found.kind == merkle.File:
-			return found.file(at, d.digest, from), nil
+			return found.file(at, d, from), nil
 		default:
 			return File{}, fs.ErrNotExist
 		}
