@@ -78,3 +78,13 @@ func TestWhatExecInstallsDoesNotReachATask(t *testing.T) {
 		w.ok("ci", "check", "--no-cache")
 	}
 }
+
+func TestWhatAFailedRecipeLeftIsNotUpToDate(t *testing.T) {
+	t.Parallel()
+	need.Tool(t, "make")
+	w := newWorld(t, "tasks: {check: {run: make, keep: [build]}}")
+	need.That(t, w.sh("make --eval=a: a").code == 0, "GNU make 4")
+	w.write("Makefile", "build/results:\n\tmkdir -p build; false > $@\n")
+	w.run("ci", "check").exits(1)
+	w.run("ci", "check").exits(1)
+}

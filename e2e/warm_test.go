@@ -85,6 +85,22 @@ fn holds() {
 }
 `)
 	runWarmSteps(w, warmSteps(w, "src/answer.rs", "src/helper.rs"))
+
+	// Cargo clears neither a program nor a generated file whose source has gone.
+	const script = `fn main() { println!("cargo:rerun-if-changed=build.rs"); std::fs::write(std::env::var("OUT_DIR").unwrap() + "/made.rs", "").unwrap() }`
+	w.must(os.RemoveAll(w.path("src")))
+	w.write(".ciresk/ci.yaml", "tasks:\n  test: {run: cargo build --offline && target/debug/tool, keep: [target]}\n")
+	w.write("build.rs", script)
+	w.write("src/bin/tool.rs", `include!(concat!(env!("OUT_DIR"), "/made.rs")); fn main() {}`)
+	w.ok("ci", "test")
+	w.write("README", "")
+	w.ok("ci", "test")
+	w.ok("ci", "logs", "last", "--all").says("Finished").omits("Compiling")
+	w.must(os.Rename(w.path("src/bin/tool.rs"), w.path("src/bin/other.rs")))
+	w.run("ci", "test").exits(1)
+	w.must(os.Rename(w.path("src/bin/other.rs"), w.path("src/bin/tool.rs")))
+	w.write("build.rs", strings.Replace(script, "made", "renamed", 1))
+	w.run("ci", "test").exits(1)
 }
 
 func TestWarmGoTestGivesTheVerdictOfACleanCheckout(t *testing.T) {

@@ -35,6 +35,7 @@ func (r *run) environ(dir string) []string {
 		set(r.host.Env)
 	}
 	set(r.pinned.Env)
+	set(r.distrust.Env)
 	if r.pinned.RootFS != "" {
 		env["HOME"] = sandbox.Home // the image's own is read-only
 	} else if len(hostPath) == 0 {

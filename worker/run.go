@@ -191,7 +191,7 @@ func (r *run) request(ctx context.Context) workspace.Request {
 
 func (r *run) prepare() error {
 	if r.hostTools {
-		r.distrust = toolchain.DistrustOf(r.space, r.inputs.Hex()[:16])
+		r.distrust = toolchain.DistrustOf(r.space, r.keep, r.inputs.Hex()[:16])
 		if err := errors.Join(r.space.Furnish(r.host.HomeFiles), r.space.Furnish(r.distrust.HomeFiles)); err != nil {
 			r.doubt = err.Error()
 			return err
@@ -200,10 +200,10 @@ func (r *run) prepare() error {
 	if r.space.Input(r.dir).Kind != merkle.Dir {
 		return invalid("working directory %q is not a folder of the input tree", r.dir)
 	}
-	if len(r.collect) > 0 {
-		if err := r.space.RemoveStale(r.collect); err != nil {
+	if stale := slices.Concat(r.collect, r.distrust.Stale); len(stale) > 0 {
+		if err := r.space.RemoveStale(stale); err != nil {
 			r.doubt = err.Error()
-			return fmt.Errorf("remove old reports: %w", err)
+			return fmt.Errorf("remove stale files: %w", err)
 		}
 	}
 	for _, o := range r.outputs {

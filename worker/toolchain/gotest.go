@@ -12,32 +12,15 @@ import (
 	"time"
 )
 
-// A Distrust keeps the tools in a warm home from replaying results that may no longer hold.
-type Distrust struct {
-	// HomeFiles are to be written to the home.
-	HomeFiles map[string][]byte
-	// Path goes at the end of PATH.
-	Path string
-}
-
-// A Workspace is a tree with a warm home.
-type Workspace interface {
-	Home() fs.FS
-	Tree() fs.FS
-	Inputs(yield func(path string) bool)
-	// Edited lists the inputs that changed since the home was last used, if that is known.
-	Edited() (paths []string, known bool)
-}
-
-// DistrustOf takes a workspace, and an id of its input tree.
+// distrustGoTest expires the results that `go test` keeps in the home.
 //
-// `go test` replays a pass unless the test's binary changed, or a variable or
+// It replays a pass unless the test's binary changed, or a variable or
 // file of its module that the test itself looked at. It cannot see what a
 // child process read. So a change to anything but Go source expires every
 // result. A change to Go source expires those of tests that searched PATH for
 // a program, as one that runs `go build` does. The rest are still replayed,
 // unless the tree may start a program in a way that go does not record.
-func DistrustOf(w Workspace, tree string) Distrust {
+func distrustGoTest(w Workspace, tree string) Distrust {
 	cache := ".cache/go-build"
 	switch runtime.GOOS {
 	case "darwin":

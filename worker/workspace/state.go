@@ -33,6 +33,8 @@ type label struct {
 	Bytes int64
 	// Spoilt is set once a borrower has changed its warm state.
 	Spoilt bool
+	// Settled is set in a saved label if no input has been edited since the last command.
+	Settled bool
 
 	transient bool
 	measured  time.Time
@@ -51,6 +53,7 @@ func (w *Workspace) save(l label) error {
 	if err != nil {
 		return err
 	}
+	l.Settled = w.edited != nil && len(w.edited) == 0
 	packed, _ := gzip.NewWriterLevel(file, gzip.NoCompression)
 	out := gob.NewEncoder(packed)
 	err = errors.Join(out.Encode(stateVersion), out.Encode(l), out.Encode(w.built))
@@ -106,9 +109,12 @@ func readState(dir string, rest func(*gob.Decoder) error) (l label, err error) {
 // load trusts nothing on disk: the next Update starts with a scan.
 func (w *Workspace) load() error {
 	w.root, w.mustScan, w.started = &folder{}, true, time.Now()
-	_, err := readState(w.dir, func(in *gob.Decoder) error { return errors.Join(in.Decode(&w.built), readFolder(in, w.root)) })
+	saved, err := readState(w.dir, func(in *gob.Decoder) error { return errors.Join(in.Decode(&w.built), readFolder(in, w.root)) })
 	if err != nil {
 		return err
+	}
+	if w.edited = nil; saved.Settled {
+		w.edited = map[string]bool{}
 	}
 	return errors.Join(os.Remove(filepath.Join(w.dir, stateFile)), w.open())
 }
@@ -161,7 +167,7 @@ func (w *Workspace) inDir(do func(*os.Root) error) error {
 }
 
 func (w *Workspace) open() error {
-	w.edited, w.parents = nil, map[string]*folder{}
+	w.parents = map[string]*folder{}
 	var errs [3]error
 	w.tree, errs[0] = os.OpenRoot(w.TreeDir())
 	w.home, errs[1] = os.OpenRoot(w.HomeDir())
