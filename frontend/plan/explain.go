@@ -86,7 +86,7 @@ func keyParts(ctx context.Context, blobs cas.Blobs, key Key) (map[part]string, c
 		{kind: "outputs"}: strings.Join(command.GetOutputPaths(), ", "),
 	}
 	if args := command.GetArguments(); len(args) > 0 {
-		parts[part{kind: "command"}] = strings.ReplaceAll(strings.TrimPrefix(args[len(args)-1], joinStreams), recheck, "")
+		parts[part{kind: "command"}] = strings.NewReplacer(recheck, "", noteJob, "", waitForAll, "wait").Replace(strings.TrimPrefix(args[len(args)-1], joinStreams))
 	}
 	for _, v := range command.GetEnvironmentVariables() {
 		parts[part{"env", v.GetName()}] = v.GetValue()

@@ -29,6 +29,7 @@ const recheck = "(exit $?); "
 // fail unnoticed unless they end the script. A list that starts with a test,
 // as in `[ -f x ] && rm x`, is a condition, and is left alone.
 func strict(script string) string {
+	script = strictWait(script)
 	if !strings.Contains(script, "&&") && !strings.Contains(script, "!") {
 		return script
 	}

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"os/exec"
+	"strings"
 	"testing"
 
 	"github.com/ciresk/ciresk/e2e/need"
@@ -37,7 +38,7 @@ func TestAScriptStopsAtItsFirstFailure(t *testing.T) {
 		"set +e\n(exit 3) && true\nstatus=$?\nexit $status":  3,
 		"set +e\n(exit 3) && true\ntrue":                     0,
 		"echo 'é && a'\n(exit 3) && true\necho é":            3,
-		"(exit 3) && true &\nwait\ntrue":                     0,
+		"(exit 3) && true &\nwait\ntrue":                     3,
 		"if true; then (exit 3) && true; fi | cat\necho end": 3,
 	} {
 		argv := shell(&manifest.Task{}, strict(script))
@@ -46,6 +47,24 @@ func TestAScriptStopsAtItsFirstFailure(t *testing.T) {
 		out, _ := cmd.Output()
 		if got := cmd.ProcessState.ExitCode(); got != want {
 			t.Errorf("%q, run as %q: exit %d, want %d\n%s", script, strict(script), got, want, out)
+		}
+	}
+}
+
+func TestABareWaitFailsWithAnyJob(t *testing.T) {
+	bash := need.Tool(t, "bash")
+	for script, passes := range map[string]bool{
+		"false & true & wait":                           false,
+		"true &\n(exit 3) & # last\nwait\ntrue":         false,
+		"for c in true false; do $c & done; wait; true": false,
+		"true & wait; cat <<E &\ntext\nE\nwait":         true,
+		"set -u; wait; (false &); wait":                 true,
+		"sleep 100 & kill $!; wait":                     true,
+		"false & wait $! || true; wait":                 true,
+	} {
+		out, err := exec.Command(bash, "-e", "-o", "pipefail", "-c", strict(script)).CombinedOutput()
+		if (err == nil) != passes || strings.Contains(string(out), "syntax") {
+			t.Errorf("%q: %v, %s", script, err, out)
 		}
 	}
 }
