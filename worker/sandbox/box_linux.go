@@ -231,6 +231,7 @@ var ownIDs = sync.OnceValues(func() (uids, gids []syscall.SysProcIDMap) {
 })
 
 // Probe returns nil if isolation works here, and otherwise why not and the fix.
+// It also settles whether cgroups are used, so call it before [Start].
 func Probe() error { return probe() }
 
 var probe = sync.OnceValue(func() error {
@@ -242,7 +243,13 @@ var probe = sync.OnceValue(func() error {
 	if dir, err = filepath.Abs(dir); err != nil {
 		return err
 	}
-	b, err := Start(Spec{Tree: dir, Home: dir, Tmp: dir, Root: "/probe"})
+	spec := Spec{Tree: dir, Home: dir, Tmp: dir, Root: "/probe", Limits: Limits{CPUs: 1, MemoryBytes: 1 << 30, Processes: 1024}}
+	b, err := Start(spec)
+	if parents := hostCgroups().parents; err != nil && len(parents) > 0 {
+		// A writable cgroup may still refuse a process, as a threaded one does.
+		clear(parents)
+		b, err = Start(spec)
+	}
 	if err != nil {
 		return fmt.Errorf("%w; %s", err, remedy())
 	}

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -28,6 +29,10 @@ func TestMain(m *testing.M) {
 	case "vsock":
 		_, err := unix.Socket(unix.AF_VSOCK, unix.SOCK_STREAM, 0)
 		fmt.Println(err)
+	case "hog":
+		_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
+		_, _ = unix.Mmap(-1, 0, 256<<20, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE)
+		time.Sleep(2 * time.Minute)
 	case "rlimit":
 		_ = unix.Prlimit(1, unix.RLIMIT_FSIZE, &unix.Rlimit{}, nil)
 	}
@@ -150,6 +155,13 @@ func TestAnImageIsTheRootAndItsLinksLeadNowhereElse(t *testing.T) {
 		"image\ngroup hosts passwd release\ntask\n2\n")
 	if left, _ := os.ReadDir(outside); len(left) > 0 {
 		t.Errorf("the image reached the host: %v", left)
+	}
+}
+
+func TestAHogThatHidesItsMappingsIsStillEnded(t *testing.T) {
+	b := boxWithSelf(t, Spec{Limits: Limits{MemoryBytes: 128 << 20}})
+	if out, exit := run(t, b, "env", "SANDBOX_TEST_COMMAND=hog", "./self"); !exit.OutOfMemory {
+		t.Errorf("got %+v: %s", exit, out)
 	}
 }
 

@@ -42,12 +42,21 @@ var hostCgroups = sync.OnceValue(func() hierarchy {
 
 // ProbeCaps returns nil if cgroups enforce every cap, and otherwise what takes their place and the fix.
 func ProbeCaps() error {
-	missing := slices.DeleteFunc(slices.Clone(controllers), func(c string) bool { return hostCgroups().parents[c] != "" })
-	if len(missing) == 0 {
+	if err := Probe(); err != nil {
+		return err
+	}
+	instead := map[string]string{"cpu": "CPU is not capped", "memory": "memory is only sampled", "pids": "processes are capped by rlimit"}
+	var weaker []string
+	for _, name := range controllers {
+		if hostCgroups().parents[name] == "" {
+			weaker = append(weaker, instead[name])
+		}
+	}
+	if len(weaker) == 0 {
 		return nil
 	}
-	return fmt.Errorf("no cgroup can be made for %s, so memory is sampled, processes are capped by rlimit and CPU is not capped; "+
-		"run as root, or under `systemd-run --user --scope -p Delegate=yes`", strings.Join(missing, ", "))
+	return fmt.Errorf("for want of a cgroup, %s; start `ciresk cell serve` or `ciresk worker` under "+
+		"`systemd-run --user --scope -p Delegate=yes`, or with cgroup v1 as root", strings.Join(weaker, ", "))
 }
 
 func findCgroups(mount, own string) hierarchy {

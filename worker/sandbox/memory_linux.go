@@ -22,8 +22,7 @@ func watchMemory(limit int64) (exceeded func() bool) {
 	done, verdict := make(chan struct{}), make(chan bool, 1)
 	// Most commands end before the first look, and never pay for a goroutine.
 	first := time.AfterFunc(memoryInterval, func() {
-		// The first sum is cheap, but counts a shared page once for each process.
-		for memoryInUse("status", "RssAnon:", "RssShmem:") <= limit || memoryInUse("smaps_rollup", "Pss_Anon:", "Pss_Shmem:") <= limit {
+		for memoryInUse(false) <= limit>>10 || memoryInUse(true) <= limit>>10 {
 			select {
 			case <-done:
 				verdict <- false
@@ -40,19 +39,25 @@ func watchMemory(limit int64) (exceeded func() bool) {
 	}
 }
 
-// memoryInUse adds up fields of one file of every process but init.
-func memoryInUse(file string, fields ...string) (total int64) {
+// memoryInUse adds up the memory of every process but init. Unless exact, which
+// is slower, it counts a shared page once for each process; so it does too for
+// a process that has closed its mappings to us.
+func memoryInUse(exact bool) (kibibytes int64) {
 	processes, _ := filepath.Glob("/proc/[0-9]*")
 	for _, dir := range processes {
 		if dir == "/proc/1" {
 			continue
 		}
-		data, _ := os.ReadFile(filepath.Join(dir, file))
-		for _, field := range fields {
-			total += numberAfter(data, field) << 10
+		if exact {
+			if data, err := os.ReadFile(dir + "/smaps_rollup"); err == nil {
+				kibibytes += numberAfter(data, "Pss_Anon:") + numberAfter(data, "Pss_Shmem:")
+				continue
+			}
 		}
+		data, _ := os.ReadFile(dir + "/status")
+		kibibytes += numberAfter(data, "RssAnon:") + numberAfter(data, "RssShmem:")
 	}
-	return total
+	return kibibytes
 }
 
 // numberAfter reads a line of the form "name number ...", as /proc and cgroups write them.
