@@ -28,6 +28,7 @@ const (
 	MaxTargets = 10000
 	MaxShards  = 256
 	MaxRetries = 10
+	MaxTimeout = 24 * time.Hour
 	// MaxRuns bounds the shards of all tasks together.
 	MaxRuns = 5000
 	// MaxExpandedBytes bounds the manifest with its aliases written out and

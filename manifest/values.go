@@ -14,7 +14,7 @@ import (
 const (
 	maxNameBytes   = 100
 	minCPU, maxCPU = 0.01, 4096
-	minMemory      = 1 << 20
+	minMemory      = 16 << 20
 )
 
 func isASCIIAlnum(r rune) bool {
@@ -136,8 +136,8 @@ func (p *parser) integer(n *yaml.Node, least, most int) int {
 func (p *parser) timeout(n *yaml.Node) time.Duration {
 	text := p.text(n)
 	d, err := time.ParseDuration(strings.ReplaceAll(text, " ", ""))
-	if err != nil || d <= 0 {
-		p.fail(n, "timeout is %q; use a time above zero with its unit, such as 90s, 10m or 1h30m", text)
+	if err != nil || d <= 0 || d > MaxTimeout {
+		p.fail(n, "timeout is %q; use a time of up to 24h with its unit, such as 90s, 10m or 1h30m", text)
 	}
 	return d
 }
@@ -163,8 +163,8 @@ func ParseSize(text string) (bytes int64, ok bool) {
 
 func (p *parser) memory(n *yaml.Node) int64 {
 	size, ok := ParseSize(p.text(n))
-	if !ok {
-		p.fail(n, "memory is %q; use at least 1MiB, with its unit, such as 512MiB or 4GiB", p.text(n))
+	if !ok || size < minMemory {
+		p.fail(n, "memory is %q; use at least 16MiB, with its unit, such as 512MiB or 4GiB", p.text(n))
 	}
 	return size
 }

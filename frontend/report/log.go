@@ -101,7 +101,7 @@ func (s *stream) followFolder(line string) bool {
 // A log splits clean text into lines, and lines into streams.
 type log struct {
 	main *stream
-	// labelled are the scripts that pnpm or turbo run side by side, by the label that starts each of their lines.
+	// labelled are the scripts that pnpm, turbo or bun run side by side, by the label that starts each of their lines.
 	labelled map[string]*stream
 	order    []*stream
 	// skipping is set within a line that came in several writes.
@@ -164,13 +164,17 @@ func (l *log) route(line string) {
 }
 
 // openStream recognises pnpm's "packages/a test$ vitest" and turbo's "a:test: cache miss, executing 1f".
+// bun has no such opening, so its first "a test: output" serves.
 func (l *log) openStream(line string) bool {
 	first, rest, _ := strings.Cut(line, " ")
 	if first == "" || len(first) > maxNameBytes || len(l.order) == maxStreams {
 		return false
 	}
 	var label, cwd string
-	if strings.HasSuffix(first, ":") && strings.HasPrefix(rest, "cache ") && strings.Count(first, ":") > 1 {
+	output, isBun := strings.CutPrefix(rest, "test: ")
+	if isBun = isBun && !strings.ContainsAny(first, ":\t"); isBun {
+		label = first + " test"
+	} else if strings.HasSuffix(first, ":") && strings.HasPrefix(rest, "cache ") && strings.Count(first, ":") > 1 {
 		label = first[:len(first)-1]
 	} else if script, _, _ := strings.Cut(rest, " "); len(script) > 1 && len(script) < maxNameBytes && strings.HasSuffix(script, "$") {
 		file := l.main.place.nearby(path.Join(first, "package.json"))
@@ -187,5 +191,9 @@ func (l *log) openStream(line string) bool {
 	s := newStream(l.main.Evidence, cwd)
 	l.labelled[strings.Clone(label)] = s
 	l.order = append(l.order, s)
+	if isBun {
+		s.place.npmPackage = strings.Clone(first)
+		s.read(output)
+	}
 	return true
 }

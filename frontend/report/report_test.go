@@ -102,6 +102,7 @@ func TestWorkspaceScriptsAreLocatedInTheirOwnPackage(t *testing.T) {
 	whole := strings.Join(failure, "\n") + "\n"
 	for _, log := range []string{
 		"> @s/a@1.0.0 test\n> jest\n" + whole + "> b@1.0.0 test\n> jest\n" + whole,
+		interleaved("@s/a test: ", "b test: "),
 		"p/a test$ jest\np/b test$ jest\n" + interleaved("p/a test: ", "p/b test: "),
 		"@s/a:test: cache miss, executing 1f\nb:test: cache miss, executing 2e\n@s/a:test: > @s/a@1.0.0 test /workspace/p/a\n" +
 			"b:test: > b@ test /workspace/p/b\n" + interleaved("@s/a:test: ", "b:test: "),
