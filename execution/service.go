@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/ciresk/ciresk/cas"
@@ -112,6 +113,9 @@ func (s *Service) Execute(req *repb.ExecuteRequest, stream repb.Execution_Execut
 	if priority < server.MinPriority || priority > server.MaxPriority {
 		return status.Errorf(codes.InvalidArgument, "priority %d: want %d to %d", priority, server.MinPriority, server.MaxPriority)
 	}
+	if server.WantsInline(req) && caller.Can(cas.RightRead) {
+		stream = inliningStream{stream, s.storage.Blobs(caller.Org), req}
+	}
 	if !req.GetSkipCacheLookup() {
 		if result := s.lookUp(ctx, caller, action); result != nil {
 			key := newOperationKey(caller)
@@ -125,6 +129,25 @@ func (s *Service) Execute(req *repb.ExecuteRequest, stream repb.Execution_Execut
 		return server.Status(err)
 	}
 	return s.follow(op, stream)
+}
+
+// An inliningStream adds contents for one caller, and so to nothing that is shared or kept.
+type inliningStream struct {
+	repb.Execution_ExecuteServer
+	blobs cas.Blobs
+	hints server.Hints
+}
+
+// Send leaves the contents out on any failure, as they are only a hint.
+func (s inliningStream) Send(op *longrunningpb.Operation) error {
+	response := new(repb.ExecuteResponse)
+	if op.GetDone() && op.GetResponse().UnmarshalTo(response) == nil && response.GetResult() != nil &&
+		server.Inline(s.Context(), s.blobs, s.hints, response.GetResult()) == nil {
+		if packed, err := anypb.New(response); err == nil {
+			op = &longrunningpb.Operation{Name: op.GetName(), Metadata: op.GetMetadata(), Done: true, Result: &longrunningpb.Operation_Response{Response: packed}}
+		}
+	}
+	return s.Execution_ExecuteServer.Send(op)
 }
 
 // lookUp treats a cache that fails as a miss.

@@ -36,7 +36,7 @@ type site struct {
 func withSite(t *testing.T, test func(s site)) {
 	withCell(t, execution.Options{}, func(c cell) {
 		callers := rig.Callers{
-			"dev":       {Org: org, Rights: cas.RightExecute, Partitions: []string{"trusted"}},
+			"dev":       {Org: org, Rights: cas.RightExecute | cas.RightRead, Partitions: []string{"trusted"}},
 			"peer":      {Org: org, Rights: cas.RightExecute, Partitions: []string{"trusted"}},
 			"untrusted": {Org: org, Rights: cas.RightExecute, Untrusted: true, Partitions: []string{"untrusted", "trusted"}},
 			"other":     {Org: "other", Rights: cas.RightExecute, Partitions: []string{"trusted"}},

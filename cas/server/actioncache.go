@@ -36,8 +36,8 @@ func (s *actionCache) GetActionResult(ctx context.Context, req *repb.GetActionRe
 	}
 	for _, partition := range caller.Partitions {
 		result, err := s.storage.Results(caller.Org, partition).Get(ctx, action)
-		if err == nil && (req.InlineStdout || req.InlineStderr || len(req.InlineOutputFiles) > 0) {
-			err = inline(ctx, s.storage.Blobs(caller.Org), req, result)
+		if err == nil && WantsInline(req) {
+			err = Inline(ctx, s.storage.Blobs(caller.Org), req, result)
 		}
 		if !errors.Is(err, cas.ErrNotFound) {
 			return result, plainStatus(err).Err()
@@ -46,8 +46,20 @@ func (s *actionCache) GetActionResult(ctx context.Context, req *repb.GetActionRe
 	return nil, status.Errorf(codes.NotFound, "no result for action %s", action)
 }
 
-// inline adds the contents that req asks for, while the reply fits.
-func inline(ctx context.Context, blobs cas.Blobs, req *repb.GetActionResultRequest, result *repb.ActionResult) error {
+// Hints are how a lookup or an execution asks for contents with its result.
+type Hints interface {
+	GetInlineStdout() bool
+	GetInlineStderr() bool
+	GetInlineOutputFiles() []string
+}
+
+// WantsInline reports whether req asks for any.
+func WantsInline(req Hints) bool {
+	return req.GetInlineStdout() || req.GetInlineStderr() || len(req.GetInlineOutputFiles()) > 0
+}
+
+// Inline adds the contents that req asks for, while the reply fits.
+func Inline(ctx context.Context, blobs cas.Blobs, req Hints, result *repb.ActionResult) error {
 	room := int64(maxReplyBytes - proto.Size(result))
 	var digests []cas.Digest
 	fields := map[cas.Digest][]*[]byte{}
@@ -60,10 +72,10 @@ func inline(ctx context.Context, blobs cas.Blobs, req *repb.GetActionResultReque
 			digests, fields[d] = append(digests, d), append(fields[d], field)
 		}
 	}
-	want(req.InlineStdout, result.StdoutDigest, &result.StdoutRaw)
-	want(req.InlineStderr, result.StderrDigest, &result.StderrRaw)
-	paths := make(map[string]bool, len(req.InlineOutputFiles))
-	for _, path := range req.InlineOutputFiles {
+	want(req.GetInlineStdout(), result.StdoutDigest, &result.StdoutRaw)
+	want(req.GetInlineStderr(), result.StderrDigest, &result.StderrRaw)
+	paths := make(map[string]bool, len(req.GetInlineOutputFiles()))
+	for _, path := range req.GetInlineOutputFiles() {
 		paths[path] = true
 	}
 	for _, f := range result.OutputFiles {
