@@ -24,6 +24,14 @@ import (
 // proxyPort lies above the ephemeral range, where no test will want to listen.
 const proxyPort = 61128
 
+// systemCredentials are settings that are often readable by all, and often hold a
+// proxy's or a mirror's password. Hiding a file slows a sandbox's start, so only
+// untrusted work pays for it.
+var systemCredentials = []string{
+	"/etc/environment", "/etc/profile.d", "/etc/gitconfig", "/etc/pip.conf", "/etc/xdg/pip", "/etc/uv", "/etc/npmrc", "/usr/local/etc/npmrc",
+	"/etc/conda", "/etc/maven/settings.xml", "/etc/apt", "/etc/yum.repos.d", "/etc/docker", "/etc/systemd", "/etc/default", "/etc/ssl/private",
+}
+
 // An execution is a command that has run.
 type execution struct {
 	stdout, stderr *outputLog
@@ -175,6 +183,10 @@ func (r *run) enclosure() (*enclosure, error) {
 	}
 	if home, err := os.UserHomeDir(); err == nil {
 		spec.Hide = append(spec.Hide, home)
+	}
+	spec.Hide = append(spec.Hide, "/etc/ciresk")
+	if spec.Hardened {
+		spec.Hide = append(spec.Hide, systemCredentials...)
 	}
 	mirrors := r.network.LoopbackMirrors(r.host.Registries)
 	if r.hasProxy() {

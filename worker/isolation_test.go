@@ -200,3 +200,11 @@ func TestTheWorkersOwnMirrorIsReachableByDefault(t *testing.T) {
 	equal(t, "public", r.fetch(script, &lease.Egress{Public: true}).stdout, "the mirror\nunreachable\n")
 	equal(t, "none", r.fetch(script, nil).stdout, "unreachable\nunreachable\n")
 }
+
+func TestUntrustedWorkCannotReadTheSystemsMirrorSettings(t *testing.T) {
+	t.Parallel()
+	r := isolatedRig(t, Config{})
+	script := "find -L " + strings.Join(systemCredentials, " ") + " -type f 2>/dev/null || true"
+	need.That(t, r.pass(action{script: script}).stdout != "", "a package manager's settings")
+	equal(t, "files in view", r.pass(action{script: script, under: &lease.Conditions{Untrusted: true}}).stdout, "")
+}

@@ -156,7 +156,7 @@ func (r *run) findTools(ctx context.Context) (err error) {
 	if !r.isolated && len(lease.Values(r.platform, lease.PropImage)) > 0 {
 		return status.Errorf(codes.FailedPrecondition, "worker %s cannot isolate tasks, so it cannot run an image; `ciresk ci doctor` there names the fix", r.config.Name)
 	}
-	if r.pinned, err = r.tools.Resolve(ctx, r.lease.GetOrg(), r.platform); err != nil {
+	if r.pinned, err = r.tools.Resolve(ctx, toolchain.Asker{Org: r.lease.GetOrg(), Untrusted: r.conditions.GetUntrusted()}, r.platform); err != nil {
 		return err
 	}
 	r.host = r.tools.Host()

@@ -38,7 +38,7 @@ func (p puller) options(ctx context.Context, logIn bool) []remote.Option {
 	return opts
 }
 
-func (s *Set) resolveImage(ctx context.Context, org, text string) (Resolved, error) {
+func (s *Set) resolveImage(ctx context.Context, by Asker, text string) (Resolved, error) {
 	ref, err := name.ParseReference(strings.TrimPrefix(text, "docker://"))
 	if err != nil {
 		return Resolved{}, unusable("image %q: use the form REGISTRY/NAME:TAG or REGISTRY/NAME@sha256:DIGEST", text)
@@ -50,12 +50,12 @@ func (s *Set) resolveImage(ctx context.Context, org, text string) (Resolved, err
 	if it, ok := s.shelf.use(key); ok && s.shelf.dueForCheck(key) {
 		s.recheck(ctx, it)
 	}
-	logIn := s.images.mayLogIn != nil && s.images.mayLogIn(org)
-	it, err := s.shelf.fetch(ctx, key, fmt.Sprint(logIn), func(ctx context.Context, dir string) (item, error) {
+	logIn := !by.Untrusted && s.images.mayLogIn != nil && s.images.mayLogIn(by.Org)
+	it, err := s.shelf.fetch(ctx, key, rights{logIn, by.Untrusted}, func(ctx context.Context, dir string) (item, error) {
 		return s.images.pull(ctx, ref, logIn, dir)
 	})
 	if isRefusal(err) || err == nil && it.Private && !logIn {
-		return Resolved{}, unusable("image %s does not exist, or needs a login that this worker does not have for your organization; check the name and tag", text)
+		return Resolved{}, unusable("image %s does not exist, or needs a login that this worker does not have for your organization and tier; check the name and tag", text)
 	}
 	if err != nil {
 		return Resolved{}, fmt.Errorf("pull image %s: %w", text, err)

@@ -116,9 +116,16 @@ func (s *Set) Pins() map[string]string {
 	return pins
 }
 
+// An Asker is whose work needs a pin. Untrusted work gets none of the worker's
+// registry logins, and cannot take the last of its room.
+type Asker struct {
+	Org       string
+	Untrusted bool
+}
+
 // Resolve makes the platform's pins ready. Callers that ask for the same pin
 // share one download, which goes on if they give up.
-func (s *Set) Resolve(ctx context.Context, org string, p *repb.Platform) (Resolved, error) {
+func (s *Set) Resolve(ctx context.Context, by Asker, p *repb.Platform) (Resolved, error) {
 	texts, images := lease.Values(p, lease.PropToolchain), lease.Values(p, lease.PropImage)
 	switch {
 	case len(images) > 1:
@@ -126,7 +133,7 @@ func (s *Set) Resolve(ctx context.Context, org string, p *repb.Platform) (Resolv
 	case len(images) == 1 && len(texts) > 0:
 		return Resolved{}, unusable("the task has both an image and toolchains; put the tools in the image, or drop it")
 	case len(images) == 1:
-		return s.resolveImage(ctx, org, images[0])
+		return s.resolveImage(ctx, by, images[0])
 	case len(texts) > maxPins:
 		return Resolved{}, unusable("the task pins %d toolchains; the limit is %d", len(texts), maxPins)
 	}
@@ -150,14 +157,14 @@ func (s *Set) Resolve(ctx context.Context, org string, p *repb.Platform) (Resolv
 	// Languages come first: another package may bring its own interpreter along.
 	var r Resolved
 	for _, p := range append(languagePins, otherPins...) {
-		if err := s.addPin(ctx, &r, p); err != nil {
+		if err := s.addPin(ctx, by, &r, p); err != nil {
 			return Resolved{}, err
 		}
 	}
 	return r, nil
 }
 
-func (s *Set) addPin(ctx context.Context, r *Resolved, p pin) error {
+func (s *Set) addPin(ctx context.Context, by Asker, r *Resolved, p pin) error {
 	if p.name == "go" {
 		r.Env = append(r.Env, "GOTOOLCHAIN=local") // Or go.mod could swap the pinned compiler for another.
 	}
@@ -171,7 +178,7 @@ func (s *Set) addPin(ctx context.Context, r *Resolved, p pin) error {
 		}
 		return nil
 	}
-	it, err := s.shelf.fetch(ctx, p.key(), "", func(ctx context.Context, dir string) (item, error) {
+	it, err := s.shelf.fetch(ctx, p.key(), rights{untrusted: by.Untrusted}, func(ctx context.Context, dir string) (item, error) {
 		return s.provision(ctx, p, dir)
 	})
 	if err != nil {

@@ -3,6 +3,7 @@ package toolchain
 import (
 	"archive/tar"
 	"bytes"
+	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -49,7 +50,7 @@ func TestPinsUseAMatchingInstall(t *testing.T) {
 		"rust@1.80": ".rustup/toolchains/stable-x/bin", "go@1.22": "sdk/go1.22.0/bin",
 		"python@3.1": "", "go@1.2": "", "rust@1.82": "",
 	} {
-		r, err := s.Resolve(t.Context(), "org", platform(lease.PropToolchain, text))
+		r, err := s.Resolve(t.Context(), Asker{}, platform(lease.PropToolchain, text))
 		_, offered := s.Pins()[lease.PropToolchain+"="+text]
 		if want == "" && (offered || !errors.Is(err, ErrUnusable) || !strings.Contains(err.Error(), "micromamba")) ||
 			want != "" && (!offered || !slices.Equal(r.Path, []string{m.path(want)})) {
@@ -78,7 +79,7 @@ func TestBadPinsNeverReachMicromamba(t *testing.T) {
 	m, calls := withMicromamba(t)
 	s := m.open()
 	for _, text := range []string{"go", "go@", "-x@1", "other::go@1", "../go@1", "go@1 --file x", "go@>=1", "go@1\n", "system@1", "x@1.tar.bz2"} {
-		if _, err := s.Resolve(t.Context(), "org", platform(lease.PropToolchain, text)); !errors.Is(err, ErrUnusable) {
+		if _, err := s.Resolve(t.Context(), Asker{}, platform(lease.PropToolchain, text)); !errors.Is(err, ErrUnusable) {
 			t.Errorf("%q: got %v", text, err)
 		}
 	}
@@ -91,7 +92,7 @@ func TestToolchainIsProvisionedOnceAndWhole(t *testing.T) {
 	m, calls := withMicromamba(t)
 	s, node := m.open(), platform(lease.PropToolchain, "node@18")
 	m.write("offline", "")
-	_, err := s.Resolve(t.Context(), "org", node)
+	_, err := s.Resolve(t.Context(), Asker{}, node)
 	if left, _ := os.ReadDir(s.shelf.dir); err == nil || errors.Is(err, ErrUnusable) || strings.Contains(err.Error(), "SECRET") || len(left)+len(s.Pins()) > 0 {
 		t.Fatalf("a failed install gave %v, and left %v", err, left)
 	}
@@ -99,7 +100,7 @@ func TestToolchainIsProvisionedOnceAndWhole(t *testing.T) {
 	var callers sync.WaitGroup
 	for range 8 {
 		callers.Go(func() {
-			if _, err := s.Resolve(t.Context(), "org", node); err != nil {
+			if _, err := s.Resolve(t.Context(), Asker{}, node); err != nil {
 				t.Error(err)
 			}
 		})
@@ -110,7 +111,7 @@ func TestToolchainIsProvisionedOnceAndWhole(t *testing.T) {
 	m.write("data/toolchains/installs/cut-short/bin/node", "")
 	s = m.open()
 	identity := s.Pins()[lease.PropToolchain+"=node@18"]
-	r, err := s.Resolve(t.Context(), "org", node)
+	r, err := s.Resolve(t.Context(), Asker{}, node)
 	if err != nil || len(calls()) != 2 || !strings.HasSuffix(calls()[1], "--override-channels --channel conda-forge nodejs=18\n") || !strings.HasPrefix(identity, "18.20.4 ") {
 		t.Fatalf("got %v, identity %q, after the calls %q", err, identity, calls())
 	}
@@ -126,11 +127,11 @@ func TestFullShelfEvictsOnlyWhatIsIdle(t *testing.T) {
 		m.must(writeRecord(m.path(fmt.Sprintf("data/toolchains/installs/%d.json", n)), item{Version: formatVersion, Key: fmt.Sprint(n), Dir: fmt.Sprint(n)}))
 	}
 	s, node := m.open(), platform(lease.PropToolchain, "node@18")
-	if _, err := s.Resolve(t.Context(), "org", node); !errors.Is(err, ErrUnusable) {
+	if _, err := s.Resolve(t.Context(), Asker{}, node); !errors.Is(err, ErrUnusable) {
 		t.Fatalf("with everything in use: %v", err)
 	}
 	m.must(os.Chtimes(s.shelf.record("7"), time.Time{}, time.Now().Add(-2*idleLimit)))
-	_, err := s.Resolve(t.Context(), "org", node)
+	_, err := s.Resolve(t.Context(), Asker{}, node)
 	if _, kept := s.Pins()["7"]; err != nil || kept || len(s.Pins()) != maxItems {
 		t.Errorf("with one idle: %v, kept %t, %d pins", err, kept, len(s.Pins()))
 	}
@@ -217,7 +218,7 @@ func TestImagesFollowTheirTagsAndStayWithTheirOrganization(t *testing.T) {
 	m.opts.Transport, m.opts.MayLogIn = server.Client().Transport, func(org string) bool { return org == "owner" }
 	s := m.open()
 	resolve := func(org, repository string) (Resolved, error) {
-		return s.Resolve(t.Context(), org, platform(lease.PropImage, "docker://"+host+"/"+repository))
+		return s.Resolve(t.Context(), Asker{Org: org}, platform(lease.PropImage, "docker://"+host+"/"+repository))
 	}
 
 	push("open", "1")
@@ -237,5 +238,29 @@ func TestImagesFollowTheirTagsAndStayWithTheirOrganization(t *testing.T) {
 	_, err = resolve("owner", "closed")
 	if _, again := resolve("other", "closed"); err != nil || !errors.Is(refused, ErrUnusable) || fmt.Sprint(again) != refused.Error() {
 		t.Errorf("the owner got %v; another organization %v, and then %v", err, refused, again)
+	}
+	if _, err := s.Resolve(t.Context(), Asker{"owner", true}, platform(lease.PropImage, "docker://"+host+"/closed")); !errors.Is(err, ErrUnusable) {
+		t.Errorf("the owner's untrusted work got %v", err)
+	}
+}
+
+func TestUntrustedWorkLeavesRoomForOthers(t *testing.T) {
+	s, err := openShelf(t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer s.close()
+	for i := range maxItems/2 - 1 {
+		if err := writeRecord(s.record(fmt.Sprint(i)), item{}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	install := func(key string, r rights) error {
+		_, err := s.fetch(t.Context(), key, r, func(context.Context, string) (item, error) { return item{}, nil })
+		return err
+	}
+	last, excess := install("a", rights{untrusted: true}), install("b", rights{untrusted: true})
+	if trusted := install("c", rights{}); last != nil || !errors.Is(excess, ErrUnusable) || trusted != nil {
+		t.Errorf("untrusted: %v, then %v; trusted: %v", last, excess, trusted)
 	}
 }

@@ -89,7 +89,7 @@ func (v *survey) readGoSettings() {
 
 func (v *survey) readNPMSettings() {
 	var text strings.Builder
-	settings := parseSettings(v.read(v.env.dir("", ".npmrc")))
+	settings := parseSettings(v.read("/etc/npmrc") + "\n" + v.read("/usr/local/etc/npmrc") + "\n" + v.read(v.env.dir("", ".npmrc")))
 	for _, key := range sortedKeys(settings) {
 		value := settings[key]
 		switch {

@@ -165,13 +165,19 @@ func (s *shelf) retire(it item) {
 	}
 }
 
+type rights struct{ logIn, untrusted bool }
+
 // fetch returns the item for key, calling fill with a new folder's path if
 // there is none. Callers share a call only if they have the same rights.
-func (s *shelf) fetch(ctx context.Context, key, rights string, fill func(context.Context, string) (item, error)) (item, error) {
+func (s *shelf) fetch(ctx context.Context, key string, r rights, fill func(context.Context, string) (item, error)) (item, error) {
 	if it, ok := s.use(key); ok {
 		return it, nil
 	}
-	done := s.flights.DoChan(rights+"\x00"+key, func() (any, error) { return s.install(key, fill) })
+	limit := maxItems
+	if r.untrusted {
+		limit /= 2
+	}
+	done := s.flights.DoChan(fmt.Sprint(r, key), func() (any, error) { return s.install(key, limit, fill) })
 	select {
 	case <-ctx.Done():
 		return item{}, ctx.Err()
@@ -180,7 +186,7 @@ func (s *shelf) fetch(ctx context.Context, key, rights string, fill func(context
 	}
 }
 
-func (s *shelf) install(key string, fill func(context.Context, string) (item, error)) (item, error) {
+func (s *shelf) install(key string, limit int, fill func(context.Context, string) (item, error)) (item, error) {
 	if !s.enter() {
 		return item{}, errors.New("the worker is stopping")
 	}
@@ -190,7 +196,7 @@ func (s *shelf) install(key string, fill func(context.Context, string) (item, er
 	if it, ok := s.use(key); ok {
 		return it, nil
 	}
-	if err := s.makeRoom(); err != nil {
+	if err := s.makeRoom(limit); err != nil {
 		return item{}, err
 	}
 	ctx, cancel := context.WithTimeout(s.ctx, fetchTimeout)
@@ -214,7 +220,8 @@ func (s *shelf) install(key string, fill func(context.Context, string) (item, er
 	return it, nil
 }
 
-func (s *shelf) makeRoom() error {
+// makeRoom removes idle items until there are fewer than limit.
+func (s *shelf) makeRoom(limit int) error {
 	entries, err := os.ReadDir(s.dir)
 	if err != nil {
 		return err
@@ -229,14 +236,18 @@ func (s *shelf) makeRoom() error {
 			}
 		}
 	}
-	evict := count >= maxItems && oldest != ""
+	evict := count >= limit && oldest != ""
 	if evict {
 		maps.DeleteFunc(s.items, func(_ string, it item) bool { return it.Dir == oldest })
 	}
 	s.mu.Unlock()
 	if evict {
 		s.remove(oldest)
-	} else if count >= maxItems {
+	}
+	switch {
+	case evict && count > limit:
+		return s.makeRoom(limit)
+	case !evict && count >= limit:
 		return unusable("this worker holds %d toolchains and images, all used within %s; pin one that it has, or have its operator clear %s", count, idleLimit, s.dir)
 	}
 	return nil
