@@ -165,6 +165,16 @@ func TestAHogThatHidesItsMappingsIsStillEnded(t *testing.T) {
 	}
 }
 
+func TestSampledMemoryCountsFilesInSharedMemory(t *testing.T) {
+	need.That(t, Probe() == nil, "user namespaces")
+	defer func(real func() hierarchy) { hostCgroups = real }(hostCgroups)
+	hostCgroups = func() hierarchy { return hierarchy{} }
+	b := newBox(t, Spec{Limits: Limits{MemoryBytes: 32 << 20}})
+	if out, exit := run(t, b, "sh", "-c", "head -c 50000000 /dev/zero >/dev/shm/f; sleep 120"); !exit.OutOfMemory {
+		t.Errorf("got %+v: %s", exit, out)
+	}
+}
+
 func TestALostInitIsReportedAsSuch(t *testing.T) {
 	b := newBox(t, Spec{})
 	must(t, b.init.Process.Kill())

@@ -55,6 +55,10 @@ func ProbeCaps() error {
 	if len(weaker) == 0 {
 		return nil
 	}
+	if h := hostCgroups(); h.unified && len(h.parents) > 0 { // Before its release 252, systemd gave users no cpu controller.
+		return fmt.Errorf("for want of a controller, %s; give the enclosing systemd unit, which for a user is user@.service, "+
+			"the line `Delegate=cpu memory pids`", strings.Join(weaker, ", "))
+	}
 	return fmt.Errorf("for want of a cgroup, %s; start `ciresk cell serve` or `ciresk worker` under "+
 		"`systemd-run --user --scope -p Delegate=yes`, or with cgroup v1 as root", strings.Join(weaker, ", "))
 }

@@ -43,6 +43,7 @@ func watchMemory(limit int64) (exceeded func() bool) {
 // is slower, it counts a shared page once for each process; so it does too for
 // a process that has closed its mappings to us.
 func memoryInUse(exact bool) (kibibytes int64) {
+	var mapped int64
 	processes, _ := filepath.Glob("/proc/[0-9]*")
 	for _, dir := range processes {
 		if dir == "/proc/1" {
@@ -50,14 +51,17 @@ func memoryInUse(exact bool) (kibibytes int64) {
 		}
 		if exact {
 			if data, err := os.ReadFile(dir + "/smaps_rollup"); err == nil {
-				kibibytes += numberAfter(data, "Pss_Anon:") + numberAfter(data, "Pss_Shmem:")
+				kibibytes, mapped = kibibytes+numberAfter(data, "Pss_Anon:"), mapped+numberAfter(data, "Pss_Shmem:")
 				continue
 			}
 		}
 		data, _ := os.ReadFile(dir + "/status")
-		kibibytes += numberAfter(data, "RssAnon:") + numberAfter(data, "RssShmem:")
+		kibibytes, mapped = kibibytes+numberAfter(data, "RssAnon:"), mapped+numberAfter(data, "RssShmem:")
 	}
-	return kibibytes
+	// The files of /dev/shm are memory too, whether or not a process has mapped them.
+	var files unix.Statfs_t
+	_ = unix.Statfs(sharedMemory, &files)
+	return kibibytes + max(mapped, int64((files.Blocks-files.Bfree)*uint64(files.Bsize)>>10))
 }
 
 // numberAfter reads a line of the form "name number ...", as /proc and cgroups write them.
