@@ -9,6 +9,8 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 	"pgregory.net/rapid"
+
+	"github.com/ciresk/ciresk/e2e/seeded"
 )
 
 func TestGlobsChooseFilesAndFolders(t *testing.T) {
@@ -60,7 +62,7 @@ func TestShortcutsAgreeWithMatchingEachFile(t *testing.T) {
 	joined := func(parts ...string) *rapid.Generator[string] {
 		return rapid.Map(rapid.SliceOfN(rapid.SampledFrom(parts), 1, 4), func(s []string) string { return strings.Join(s, "/") })
 	}
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		globs := rapid.SliceOfN(joined("a", "b", "*", "**", "*.go", "{a,x.go}"), 1, 4).Draw(t, "globs")
 		for i := range globs {
 			if rapid.Bool().Draw(t, "excludes") {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/ciresk/ciresk/cas"
 	"github.com/ciresk/ciresk/cas/merkle"
+	"github.com/ciresk/ciresk/e2e/seeded"
 )
 
 type memory map[cas.Digest][]byte
@@ -76,7 +77,7 @@ func TestUnsafeNamesAreRefused(t *testing.T) {
 
 func TestDiffListsExactlyTheFilesThatDiffer(t *testing.T) {
 	paths := rapid.SampledFrom([]string{"a", "a/b", "a/b/c", "a/d", "e", "e/f", "g/h/i"})
-	rapid.Check(t, func(rt *rapid.T) {
+	seeded.Check(t, func(rt *rapid.T) {
 		editor := merkle.NewReader(memory{}, merkle.NewCache()).Edit()
 		draw := func() (cas.Digest, map[string]cas.Digest) {
 			root, files := cas.Empty, map[string]cas.Digest{}

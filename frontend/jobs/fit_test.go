@@ -7,11 +7,12 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/ciresk/ciresk/e2e/seeded"
 	"github.com/ciresk/ciresk/frontend/api"
 )
 
 func TestASummaryFitsItsBoundAndStatesEachCut(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		text := strings.Repeat(rapid.SampledFrom([]string{"x", "é\n", "<\"", "\x01\t"}).Draw(t, "unit"), rapid.SampledFrom([]int{1, 80, 3000}).Draw(t, "length"))
 		count := func(what string) int { return rapid.SampledFrom([]int{0, 1, 25, 300}).Draw(t, what) }
 		full := api.Summary{

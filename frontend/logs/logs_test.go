@@ -10,6 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/ciresk/ciresk/e2e/seeded"
 	"github.com/ciresk/ciresk/frontend/api"
 	"github.com/ciresk/ciresk/frontend/logs"
 )
@@ -113,7 +114,7 @@ func TestGrepSeesThroughColourAndFindsItsWayIntoALongLine(t *testing.T) {
 func TestGrepAgreesWithMatchingEachLine(t *testing.T) {
 	words := rapid.SampledFrom([]string{"FAIL", "fail", "ok", "panic: ", "42", " ", "\n", "\n", strings.Repeat("filler\n", 9000)})
 	patterns := rapid.SampledFrom([]string{"FAIL", "(?i)fail", "FAIL|panic", "^ok", `\d\d$`, "ok.*42", "(ok)?42", "(?i:OK)|FAIL"})
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		text, pattern := strings.Join(rapid.SliceOfN(words, 0, 60).Draw(t, "words"), ""), patterns.Draw(t, "pattern")
 		var want strings.Builder
 		re := regexp.MustCompile(pattern)

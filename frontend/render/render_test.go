@@ -9,6 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/ciresk/ciresk/e2e/seeded"
 	"github.com/ciresk/ciresk/frontend/api"
 	"github.com/ciresk/ciresk/frontend/plaintext"
 )
@@ -70,7 +71,7 @@ func foreign() *rapid.Generator[string] {
 }
 
 func TestAnySummaryIsBoundedAndPlain(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		junk := func() string { return foreign().Draw(t, "text") }
 		size := func() int { return rapid.SampledFrom([]int{0, 1, 20, 300}).Draw(t, "size") }
 		s := api.Summary{
@@ -113,7 +114,7 @@ func TestCutsAreStatedAndFailuresKept(t *testing.T) {
 }
 
 func TestGuardLetsNoWorkflowCommandThrough(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		var out strings.Builder
 		guard, writes := NewCommandGuard(&out), rapid.SliceOf(foreign()).Draw(t, "writes")
 		for _, w := range writes {

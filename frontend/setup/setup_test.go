@@ -11,6 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/ciresk/ciresk/e2e/seeded"
 	"github.com/ciresk/ciresk/frontend/hook"
 	"github.com/ciresk/ciresk/frontend/worktree/treetest"
 	"github.com/ciresk/ciresk/manifest"
@@ -178,7 +179,7 @@ func TestGitHookOfAnotherKindIsLeftAlone(t *testing.T) {
 }
 
 func TestAnyTextSurvivesTheBlock(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		text := rapid.StringOfN(rapid.SampledFrom([]rune("a\n\r \ufeff")), 0, 6, -1).Draw(t, "text")
 		with, _ := editPlain(text, Options{}.editInstructions)
 		if without, err := editPlain(with, Options{Remove: true}.editInstructions); err != nil || without != text {
