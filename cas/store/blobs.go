@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/ciresk/ciresk/cas"
 )
@@ -116,14 +117,17 @@ func (b *blobs) Open(_ context.Context, d cas.Digest, offset int64) (io.ReadClos
 
 // Put stores nothing unless every blob matches its digest.
 func (b *blobs) Put(ctx context.Context, blobs ...cas.Blob) error {
+	total := 0
 	for _, blob := range blobs {
 		if err := blob.Digest.Check(cas.Sum(blob.Data)); err != nil {
 			return err
 		}
+		total += headerBytes + len(blob.Data)
 	}
 	s := b.store
 	pending := newBatch()
 	defer pending.discard()
+	*pending.data = slices.Grow(*pending.data, min(total, maxBatchBytes))
 	now := s.clock.now()
 	for _, blob := range blobs {
 		var err error

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"syscall"
 
 	"github.com/ciresk/ciresk/cas"
@@ -14,7 +15,12 @@ const (
 	maxBatchBytes = 2 << 20
 	// joinBytes is the size below which copying a batch costs less than a system call of its own.
 	joinBytes = 32 << 10
+	// padBytes of zeros follow a small group that lengthens the pack. The next
+	// groups overwrite them, and a sync that changes no metadata takes half as long.
+	padBytes = 256 << 10
 )
+
+var padding [padBytes]byte
 
 // A batch is records that one writer wants to make durable.
 type batch struct {
@@ -63,6 +69,8 @@ func (s *Store) commit(ctx context.Context, b *batch) error {
 	select {
 	case <-b.done:
 	case s.turn <- struct{}{}:
+		// Writers that are ready to run join this group instead of costing another sync.
+		runtime.Gosched()
 		s.commitQueue()
 		s.endTurn()
 	}
@@ -122,18 +130,36 @@ func (s *Store) appendDurably(group []*batch) error {
 		}
 	}
 	f, size := s.active.file, s.active.size.Load()
-	err := writeBatches(f, size, group)
+	end, err := writeBatches(f, size, group)
+	if err == nil && end > s.padded && end-size < padBytes/4 {
+		n := min(padBytes, s.packBytes/8)
+		_, err = f.WriteAt(padding[:n], end)
+		s.padded = end + n
+	}
 	if err == nil {
 		err = s.disk.sync(f)
 	}
 	if err != nil {
 		// Left in place, the rest of these records could surface behind later, shorter ones.
-		return errors.Join(err, f.Truncate(size))
+		return errors.Join(err, s.trimActive())
 	}
 	return nil
 }
 
-func writeBatches(f *os.File, offset int64, group []*batch) error {
+// trimActive cuts the active pack back to its acknowledged records.
+func (s *Store) trimActive() error {
+	s.padded = 0
+	return s.active.file.Truncate(s.active.size.Load())
+}
+
+func (s *Store) sealActive() error {
+	if s.active == nil {
+		return nil
+	}
+	return errors.Join(s.trimActive(), s.saveListing(s.active, s.listing))
+}
+
+func writeBatches(f *os.File, offset int64, group []*batch) (end int64, err error) {
 	joined := borrow()
 	defer giveBack(joined)
 	for len(group) > 0 {
@@ -147,11 +173,11 @@ func writeBatches(f *os.File, offset int64, group []*batch) error {
 			data = *joined
 		}
 		if _, err := f.WriteAt(data, offset); err != nil {
-			return err
+			return 0, err
 		}
 		offset += int64(len(data))
 	}
-	return nil
+	return offset, nil
 }
 
 // publish makes new records visible, and disposes of what they replace.
@@ -181,10 +207,8 @@ func (s *Store) startPack() error {
 	if err := syncDir(s.path(packsDir)); err != nil {
 		return errors.Join(err, f.Close())
 	}
-	if s.active != nil {
-		if err := s.saveListing(s.active, s.listing); err != nil {
-			s.log.Warn("a pack has no index file, so the next start will read all of it", "error", err)
-		}
+	if err := s.sealActive(); err != nil {
+		s.log.Warn("a pack has no index file, so the next start will read all of it", "error", err)
 	}
 	s.active, s.listing = s.addPack(s.nextPack, f), nil
 	return nil

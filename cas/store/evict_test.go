@@ -179,7 +179,7 @@ func TestGCFreesReplacedResultsAndKeepsTheRest(t *testing.T) {
 	for i := range 50 {
 		must(t, s.Results(org, "").Put(t.Context(), b.Digest, &repb.ActionResult{ExitCode: int32(i), StdoutRaw: make([]byte, 10_000)}))
 	}
-	if freed, err := s.GC(t.Context()); err != nil || freed < 480_000 || onDisk(t, s) > 30_000 {
+	if freed, err := s.GC(t.Context()); err != nil || freed < 480_000 || onDisk(t, s) > 30_000+padBytes {
 		t.Fatalf("GC freed %d bytes and left %d: %v", freed, onDisk(t, s), err)
 	}
 	s = reopen(t, s)

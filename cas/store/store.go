@@ -71,6 +71,7 @@ type Store struct {
 	turn     chan struct{}
 	active   *pack
 	listing  []byte // of the active pack
+	padded   int64  // where the zeros after its records end
 	nextPack uint32
 	closed   bool
 
@@ -142,12 +143,7 @@ func (s *Store) Close() error {
 	}
 	s.closed = true
 	defer s.closePacks()
-	if s.active != nil {
-		if err := s.saveListing(s.active, s.listing); err != nil {
-			return err
-		}
-	}
-	return s.saveRecency()
+	return errors.Join(s.sealActive(), s.saveRecency())
 }
 
 func (s *Store) closePacks() {
