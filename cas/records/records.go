@@ -11,10 +11,8 @@ import (
 	"slices"
 	"strconv"
 	"sync"
-	"time"
 
 	bolt "go.etcd.io/bbolt"
-	bolterrors "go.etcd.io/bbolt/errors"
 )
 
 var (
@@ -52,18 +50,17 @@ type write struct {
 
 // Open opens or creates the file at path, in the given format version.
 func Open(path string, format int) (*DB, error) {
-	b, err := bolt.Open(path, 0o600, &bolt.Options{
-		Timeout:        time.Second,
+	if err := inspect(path); err != nil {
+		return nil, err
+	}
+	b, err := openFile(path, &bolt.Options{
 		NoFreelistSync: true,
 		FreelistType:   bolt.FreelistMapType,
 		// Growing the map waits for every reader, and a backup is a long one.
 		InitialMmapSize: initialMap,
 	})
-	if errors.Is(err, bolterrors.ErrTimeout) {
-		return nil, fmt.Errorf("open %s: another ciresk process is using it; stop that one first", path)
-	}
 	if err != nil {
-		return nil, fmt.Errorf("open %s: %w", path, err)
+		return nil, err
 	}
 	if err := b.Update(func(tx *bolt.Tx) error { return checkFormat(tx, path, format) }); err != nil {
 		return nil, errors.Join(err, b.Close())
