@@ -31,7 +31,12 @@ func madeUpJob(manifest, content string) (api.SubmitRequest, []cas.Blob) {
 
 func (c *servedCell) get(t *testing.T, path, token string) (status int, body string) {
 	t.Helper()
-	req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, c.url+path, nil)
+	return c.send(t, http.MethodGet, path, token, "")
+}
+
+func (c *servedCell) send(t *testing.T, method, path, token, content string) (status int, body string) {
+	t.Helper()
+	req, err := http.NewRequestWithContext(t.Context(), method, c.url+path, strings.NewReader(content))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -23,7 +23,11 @@ func main() {
 	sandbox.Main()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // A second signal ends the program at once.
-	os.Exit(cli.Program{
+	os.Exit(program().Run(ctx, os.Args[1:]))
+}
+
+func program() cli.Program {
+	return cli.Program{
 		Version:      release(),
 		Stdin:        os.Stdin,
 		Stdout:       os.Stdout,
@@ -33,7 +37,7 @@ func main() {
 		ProbeCaps:    sandbox.ProbeCaps,
 		Commands:     []*urfave.Command{workercmd.Command()},
 		CellCommands: []*urfave.Command{cell.Command()},
-	}.Run(ctx, os.Args[1:]))
+	}
 }
 
 func release() string {

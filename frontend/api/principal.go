@@ -68,3 +68,17 @@ func PrincipalFrom(ctx context.Context) Principal {
 	p, _ := ctx.Value(principalKey{}).(Principal)
 	return p
 }
+
+type actorKey struct{}
+
+// WithActor says whose budget the answers to a request carry. Like every name
+// of an actor it is the caller's own claim, and grants nothing.
+func WithActor(ctx context.Context, who BudgetRequest) context.Context {
+	return context.WithValue(ctx, actorKey{}, who)
+}
+
+// ActorFrom returns what [WithActor] was given, if anything.
+func ActorFrom(ctx context.Context) BudgetRequest {
+	who, _ := ctx.Value(actorKey{}).(BudgetRequest)
+	return who
+}

@@ -15,6 +15,7 @@ import (
 	urfave "github.com/urfave/cli/v2"
 
 	"github.com/ciresk/ciresk/frontend/api"
+	"github.com/ciresk/ciresk/frontend/attribution"
 )
 
 // A Program is ciresk with everything that it takes from outside.
@@ -53,6 +54,15 @@ func (p Program) Run(ctx context.Context, args []string) int {
 	return c.finish(err)
 }
 
+// Validate says why args are not a command with its flags and arguments. It runs nothing.
+func (p Program) Validate(args []string) error {
+	line, err := parse(p.root(), args)
+	if line.help || line.version {
+		return nil
+	}
+	return err
+}
+
 type callKey struct{}
 
 func (c *call) dispatch(line commandLine) error {
@@ -72,6 +82,8 @@ func action(run func(*call) error) urfave.ActionFunc {
 	return func(parsed *urfave.Context) error {
 		c := parsed.Context.Value(callKey{}).(*call)
 		c.flags = parsed
+		actor, session, _ := attribution.Detect(c.Getenv)
+		c.ctx = api.WithActor(c.ctx, api.BudgetRequest{Actor: actor, Session: session})
 		// Every whole number that a command takes is a count or a position.
 		for _, flag := range parsed.Command.Flags {
 			if count, ok := flag.(*urfave.IntFlag); ok && parsed.Int(count.Name) < 0 {

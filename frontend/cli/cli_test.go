@@ -3,15 +3,10 @@ package cli
 import (
 	"encoding/json"
 	"errors"
-	"io"
-	"os"
-	"slices"
 	"strings"
 	"testing"
 
 	urfave "github.com/urfave/cli/v2"
-	"mvdan.cc/sh/v3/expand"
-	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/ciresk/ciresk/frontend/api"
 )
@@ -122,57 +117,6 @@ func TestAGroupCanTakeOverUsageErrors(t *testing.T) {
 		}
 		if code, stdout, stderr := runWith(t, group, args...); code != 0 || stdout+stderr != "" {
 			t.Errorf("%q: exit %d, output %q", args, code, stdout+stderr)
-		}
-	}
-}
-
-// examples returns the ciresk commands in text's lines that start with one.
-func examples(t *testing.T, text string) (commands [][]string) {
-	t.Helper()
-	config := &expand.Config{
-		CmdSubst:  func(io.Writer, *syntax.CmdSubst) error { return nil },
-		ProcSubst: func(*syntax.ProcSubst) (string, error) { return "", nil },
-	}
-	for line := range strings.Lines(text) {
-		if line = strings.TrimSpace(line); !strings.HasPrefix(line, "ciresk ") {
-			continue
-		}
-		line, _, _ = strings.Cut(line, "  ") // An explanation may follow.
-		script, err := syntax.NewParser().Parse(strings.NewReader(line), "")
-		if err != nil {
-			t.Fatalf("%s: %v", line, err)
-		}
-		syntax.Walk(script, func(node syntax.Node) bool {
-			if call, ok := node.(*syntax.CallExpr); ok {
-				if words, _ := expand.Fields(config, call.Args...); len(words) > 0 && words[0] == "ciresk" {
-					commands = append(commands, words[1:])
-				}
-			}
-			return true
-		})
-	}
-	return commands
-}
-
-func TestExamplesParse(t *testing.T) {
-	page, err := os.ReadFile("../../docs/cli.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	all := examples(t, string(page))
-	for queue := []*urfave.Command{Program{}.root()}; len(queue) > 0; queue = slices.Concat(queue[1:], queue[0].Subcommands) {
-		all = append(all, examples(t, queue[0].Description)...)
-	}
-	if len(all) < 30 {
-		t.Fatalf("found only %d examples", len(all))
-	}
-	for _, args := range all {
-		// The commands that cmd adds are not known here.
-		if slices.Contains(args, "serve") || args[0] == "worker" {
-			continue
-		}
-		if _, err := parse(Program{}.root(), args); err != nil {
-			t.Errorf("ciresk %s: %v", strings.Join(args, " "), err)
 		}
 	}
 }
