@@ -136,3 +136,29 @@ func TestAHitIsFree(t *testing.T) {
 		t.Errorf("costs %g and %g, with %g used in all", ran.Data.Cost, hit.Data.Cost, hit.Budget.Day.Used)
 	}
 }
+
+func TestEveryAnswerCarriesTheBudgetOfWhoeverAsks(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, costly)
+	cell := w.serve("")
+	w = w.using(cell, cell.token)
+	agent := w.with("CLAUDE_CODE_SESSION_ID=séance 1")
+	spent := agent.summary(0, "ci", "check").Cost
+	others := w.summary(0, "ci", "check").ID
+
+	budgets := map[string]*api.Budget{
+		"a list":               ask[api.JobList](agent, 0, "ci", "jobs", "--actor", "user:tester").Budget,
+		"an error":             ask[*api.None](agent, 2, "ci", "summary", "absent").Budget,
+		"another actor's job":  ask[api.Summary](agent, 0, "ci", "wait", others).Budget,
+		"a list over MCP":      connectMCP(w, "a-client", agent.mcpOverStdio(), nil).call("jobs_list", "{}").Budget,
+		"a list over HTTP MCP": connectMCP(w, "claude-code", cell.mcp(cell.token), nil).call("jobs_list", "{}").Budget,
+	}
+	for answer, b := range budgets {
+		if b == nil || spent == 0 || b.Day.Used != spent || b.Session.Used != spent && !strings.Contains(answer, "HTTP") {
+			t.Errorf("%s: got %+v, want %g used", answer, b, spent)
+		}
+	}
+	if named := ask[api.Summary](agent, 0, "ci", "check", "--actor", "bot"); named.Budget.Day.Used != named.Data.Cost {
+		t.Errorf("under --actor: got %+v, want %g used", named.Budget, named.Data.Cost)
+	}
+}

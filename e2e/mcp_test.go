@@ -125,6 +125,9 @@ func TestMCPOverStdioRunsTheWorkingTree(t *testing.T) {
 	if got := agent.call("run", `{"kind": "chek"}`); !strings.Contains(got.Error.Message, "check") {
 		t.Errorf("an unknown task: %+v", got.Error)
 	}
+	if got := agent.call("job_tests", `{"id": "last"}`); got.Error.Code != api.CodeUsage || !strings.Contains(got.Error.Message, "input schema") {
+		t.Errorf("an unknown argument: %+v", got.Error)
+	}
 }
 
 func TestMCPResultsAreBoundedAndSaySo(t *testing.T) {

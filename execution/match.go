@@ -94,7 +94,9 @@ func (n needs) String() string {
 	if n.cpus > 0 {
 		parts = append(parts, strconv.FormatFloat(n.cpus, 'g', -1, 64)+" vCPUs")
 	}
-	if n.memory > 0 {
+	if n.memory > 0 && n.memory%(1<<20) == 0 {
+		parts = append(parts, strconv.FormatInt(n.memory>>20, 10)+" MiB of memory")
+	} else if n.memory > 0 {
 		parts = append(parts, strconv.FormatInt(n.memory, 10)+" bytes of memory")
 	}
 	if n.isolation {
@@ -115,7 +117,7 @@ func quoted(s string) string {
 
 // describeOffer uses the words of [needs.String], so that the two can be compared by eye.
 func describeOffer(o *lease.Offer) string {
-	has := needs{cpus: o.GetCpus(), memory: o.GetMemoryBytes(), isolation: o.GetIsolated()}
+	has := needs{cpus: o.GetCpus(), memory: o.GetMemoryBytes() >> 20 << 20, isolation: o.GetIsolated()}
 	for _, name := range slices.Sorted(maps.Keys(o.GetLabels())) {
 		has.labels = append(has.labels, label{name, o.GetLabels()[name]})
 	}

@@ -341,6 +341,6 @@ func (s *Scheduler) unmatched(c *class) error {
 	if len(offers) > maxShown {
 		offers = append(offers[:maxShown], "others")
 	}
-	return status.Errorf(codes.FailedPrecondition, "no worker can run the action: it asks for {%.500s}, and the workers offer %s; change its platform, or start such a worker",
+	return status.Errorf(codes.FailedPrecondition, "no worker can run the action: it asks for {%.500s}, and the workers offer %s; ask for less, or start such a worker",
 		c.needs, strings.Join(offers, " and "))
 }

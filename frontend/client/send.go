@@ -92,6 +92,7 @@ func (x *exchange) request(k *call, base string, compress bool) (*http.Request, 
 	request.Header.Set("User-Agent", "ciresk")
 	request.Header.Set("Accept", route.TypeStream)
 	request.Header.Set(route.RequestIDHeader, k.id)
+	route.SetActor(request.Header, api.ActorFrom(x.ctx))
 	if compress {
 		request.Header.Set("Accept-Encoding", route.Zstd)
 	}

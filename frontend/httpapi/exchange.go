@@ -38,7 +38,8 @@ type exchange struct {
 func (s *Server) handler(info *route.Info, serve func(*exchange) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		start := time.Now()
-		x := &exchange{server: s, route: info, id: route.Begin(w, r), ctx: r.Context(), r: r, w: w, control: http.NewResponseController(w)}
+		x := &exchange{server: s, route: info, id: route.Begin(w, r), r: r, w: w, control: http.NewResponseController(w)}
+		x.ctx = api.WithActor(r.Context(), route.Actor(r.Header))
 		defer x.finish()
 
 		err := x.run(serve)

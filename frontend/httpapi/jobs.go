@@ -83,6 +83,7 @@ func (s *Server) submit(x *exchange, req route.Submission) error {
 			return err
 		}
 	}
+	x.ctx = api.WithActor(x.ctx, api.BudgetRequest{Actor: req.Actor, Session: req.Session})
 	x.keepAlive()
 	first, err := s.Jobs.Submit(x.ctx, req.SubmitRequest)
 	x.job = first.Data.ID

@@ -48,7 +48,7 @@ func (x *exchange) budget() *api.Budget {
 	if x.pass == nil || x.pass.Err() != nil {
 		return nil
 	}
-	reply, err := x.server.Jobs.Budget(context.WithoutCancel(x.ctx), api.BudgetRequest{})
+	reply, err := x.server.Jobs.Budget(context.WithoutCancel(x.ctx), api.ActorFrom(x.ctx))
 	if err != nil {
 		return nil
 	}

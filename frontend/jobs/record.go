@@ -75,6 +75,11 @@ type recorded struct {
 	Environment map[string]string `json:"environment"`
 }
 
+// refused reports a task that failed before its command started, so that its reason is all there is to read.
+func (t *taskRecord) refused() bool {
+	return t.State == api.Failed && t.ExitCode == nil && t.Log.Size == 0
+}
+
 func (t *taskRecord) outputs() (*repb.ActionResult, error) {
 	result := new(repb.ActionResult)
 	if err := proto.Unmarshal(t.Outputs, result); err != nil {

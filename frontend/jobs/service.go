@@ -186,14 +186,13 @@ func (s *Service) lookUp(org, id string) (*record, *job, error) {
 	return rec, nil, err
 }
 
-// reply adds the caller's budget: that of the job's actor, if the job is the caller's own.
+// reply adds the caller's budget. A job of its own supplies what the caller did not say of itself.
 func reply[T any](ctx context.Context, s *Service, rec *record, data T, next string) api.Reply[T] {
-	p := api.PrincipalFrom(ctx)
-	var actor, session string
-	if rec != nil && rec.KeyID == p.KeyID {
-		actor, session = rec.Actor, rec.Session
+	p, who := api.PrincipalFrom(ctx), api.ActorFrom(ctx)
+	if rec != nil && rec.KeyID == p.KeyID && (who.Actor == "" || who.Actor == rec.Actor) {
+		who = api.BudgetRequest{Actor: rec.Actor, Session: cmp.Or(who.Session, rec.Session)}
 	}
-	report := s.ledger.Report(s.payer(p, actor, session))
+	report := s.ledger.Report(s.payer(p, who.Actor, who.Session))
 	return api.Reply[T]{Data: data, Budget: &report.Budget, Next: next}
 }
 

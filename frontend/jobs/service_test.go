@@ -3,8 +3,10 @@ package jobs
 import (
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -219,4 +221,38 @@ func (r rig) runMany(req api.SubmitRequest, n int) {
 		})
 	}
 	clients.Wait()
+}
+
+func TestAFullQueueRefusesNewJobsButLetsOneJoin(t *testing.T) {
+	r := newRig(t, Retention{})
+	slow := r.request("tasks: {check: {run: sleep 600}}")
+	first := r.submit(slow)
+	// Places are taken without the cost of running so many jobs.
+	r.mu.Lock()
+	for i := len(r.live); i < maxUnfinished; i++ {
+		r.live[fmt.Sprint("taken-", i)] = r.live[first.ID]
+	}
+	r.mu.Unlock()
+
+	quick := r.request("tasks: {check: {run: 'true'}}")
+	if _, err := r.Submit(r.ctx, quick); err == nil || api.AsError(err).Code != api.CodeConcurrencyLimited {
+		t.Errorf("a job past the limit: got %v, want %s", err, api.CodeConcurrencyLimited)
+	}
+	if joined := r.submit(slow); joined.ID != first.ID {
+		t.Errorf("an identical job is %s, want %s", joined.ID, first.ID)
+	}
+	r.mu.Lock()
+	maps.DeleteFunc(r.live, func(id string, _ *job) bool { return id != first.ID })
+	r.mu.Unlock()
+	if got := r.run(quick).Verdict; got != api.Succeeded {
+		t.Errorf("with room again: %s", got)
+	}
+}
+
+func TestATaskThatNeverStartedDoesNotLeadToItsEmptyLog(t *testing.T) {
+	r := newRig(t, Retention{})
+	tooMany := strings.Join(strings.Split("abcdefghijklmnopq", ""), ": '1', ")
+	if s := r.run(r.request("tasks: {check: {run: 'true', toolchains: {" + tooMany + ": '1'}}}")); s.Verdict != api.Failed || s.Next != "ciresk ci check" {
+		t.Errorf("got next %q for %+v", s.Next, s.Tasks)
+	}
 }

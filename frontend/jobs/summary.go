@@ -117,6 +117,8 @@ func nextCommand(rec *record, sum *api.Summary) string {
 		return "ciresk ci doctor"
 	case sum.FailingTestsTotal > 0:
 		return job("tests")
+	case some(func(t taskRecord) bool { return t.Name == sum.FirstFailedTask && t.refused() }):
+		return runAgain(rec)
 	case sum.FirstFailedTask != "":
 		return job("logs") + " --task " + manifest.ShellQuote(sum.FirstFailedTask)
 	case some(func(t taskRecord) bool { return t.Changes.Size > 0 }):

@@ -82,6 +82,7 @@ func NewServer(opts Options) *sdk.Server {
 		&sdk.ServerOptions{Instructions: instructions, Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}}},
 	)}
 	s.addTools()
+	s.sdk.AddReceivingMiddleware(s.explainArguments)
 	return s.sdk
 }
 
@@ -114,26 +115,47 @@ func (c *call) job(id string) (string, error) {
 
 func add[In, Out any](s *server, tool *sdk.Tool, serve func(*call, In) (api.Reply[Out], error)) {
 	sdk.AddTool(s.sdk, tool, func(ctx context.Context, request *sdk.CallToolRequest, in In) (*sdk.CallToolResult, any, error) {
-		ctx, release := withinRequest(ctx)
-		defer release()
-		c := &call{ctx: ctx, request: request, tree: s.Tree, who: s.attribute(request)}
-		var reply api.Reply[Out]
-		var err error
-		start := time.Now()
-		if c.Cell, err = s.Open(ctx); err == nil {
-			reply, err = serve(c, in)
-		}
-		if s.Finished != nil {
-			s.Finished(ctx, tool.Name, codeOf(ctx, err), time.Since(start))
-		}
-		switch {
-		case err != nil:
-			return c.failure(err)
-		case c.wholeResult != nil:
-			return c.wholeResult, nil, nil
-		}
-		return c.result(reply.Data, trailer{Budget: reply.Budget, Next: reply.Next, Truncated: reply.Truncated})
+		return answer(ctx, s, request, func(c *call) (api.Reply[Out], error) { return serve(c, in) })
 	})
+}
+
+// explainArguments gives the library's own refusal of a tool's arguments the form of every other failure.
+func (s *server) explainArguments(next sdk.MethodHandler) sdk.MethodHandler {
+	return func(ctx context.Context, method string, request sdk.Request) (sdk.Result, error) {
+		result, err := next(ctx, method, request)
+		refused, _ := result.(*sdk.CallToolResult)
+		toolCall, _ := request.(*sdk.CallToolRequest)
+		if refused == nil || toolCall == nil || refused.GetError() == nil {
+			return result, err
+		}
+		explained, _, err := answer(ctx, s, toolCall, func(*call) (api.Reply[api.None], error) {
+			return api.Reply[api.None]{}, api.Errorf(api.CodeUsage, "%.500v; give the arguments that the tool's input schema lists", refused.GetError())
+		})
+		return explained, err
+	}
+}
+
+func answer[Out any](ctx context.Context, s *server, request *sdk.CallToolRequest, serve func(*call) (api.Reply[Out], error)) (*sdk.CallToolResult, any, error) {
+	ctx, release := withinRequest(ctx)
+	defer release()
+	who := s.attribute(request)
+	c := &call{ctx: api.WithActor(ctx, who), request: request, tree: s.Tree, who: who}
+	var reply api.Reply[Out]
+	var err error
+	start := time.Now()
+	if c.Cell, err = s.Open(ctx); err == nil {
+		reply, err = serve(c)
+	}
+	if s.Finished != nil {
+		s.Finished(ctx, request.Params.Name, codeOf(ctx, err), time.Since(start))
+	}
+	switch {
+	case err != nil:
+		return c.failure(err)
+	case c.wholeResult != nil:
+		return c.wholeResult, nil, nil
+	}
+	return c.result(reply.Data, trailer{Budget: reply.Budget, Next: reply.Next, Truncated: reply.Truncated})
 }
 
 func codeOf(ctx context.Context, err error) api.Code {

@@ -8,6 +8,7 @@ package route
 
 import (
 	"net/http"
+	"net/url"
 	"reflect"
 
 	"github.com/ciresk/ciresk/frontend/api"
@@ -34,6 +35,27 @@ const (
 
 // RequestIDHeader ties a call to the cell's log lines about it.
 const RequestIDHeader = "X-Request-Id"
+
+// These headers carry [api.ActorFrom], escaped as in a query.
+const (
+	actorHeader   = "Ciresk-Actor"
+	sessionHeader = "Ciresk-Session"
+)
+
+// SetActor names whose budget the answer should carry.
+func SetActor(h http.Header, who api.BudgetRequest) {
+	if who != (api.BudgetRequest{}) {
+		h.Set(actorHeader, url.QueryEscape(who.Actor))
+		h.Set(sessionHeader, url.QueryEscape(who.Session))
+	}
+}
+
+// Actor is the inverse of [SetActor]. A malformed name counts as none.
+func Actor(h http.Header) (who api.BudgetRequest) {
+	who.Actor, _ = url.QueryUnescape(h.Get(actorHeader))
+	who.Session, _ = url.QueryUnescape(h.Get(sessionHeader))
+	return who
+}
 
 // Limits of one request, after decompression.
 const (
