@@ -75,10 +75,28 @@ func readGoFile(name string, data []byte) (*folder, error) {
 	if u == &f.tests || slices.Contains(u.imports, "testing") || slices.Contains(u.imports, "C") {
 		u.paths = append(upwardPaths(data), downwardPaths(data)...)
 	}
+	if seesAnyPackage(u.imports, u == &f.tests, data) {
+		u.imports = append(u.imports, anyPackage)
+	}
 	constrained := bytes.Contains(data[:file.Package-1], []byte("go:build")) || bytes.Contains(data[:file.Package-1], []byte("+build"))
 	f.portable = !constrained && !slices.Contains(u.imports, "C") && suitsAnyPlatform(name)
 	f.builds = f.portable && u == &f.code
 	return f, nil
+}
+
+// anyPackage stands among the imports of a file that may use any package of the tree.
+const anyPackage = "*"
+
+// seesAnyPackage reports whether a file can use packages that it does not
+// import: it runs the go command, or in a test runs any program or reads source.
+func seesAnyPackage(imports []string, isTest bool, source []byte) bool {
+	runs := slices.Contains(imports, "os/exec")
+	if !isTest && !slices.Contains(imports, "testing") {
+		return runs && bytes.Contains(source, []byte(`"go"`))
+	}
+	return runs || slices.ContainsFunc(imports, func(name string) bool {
+		return name == "go/parser" || name == "go/build" || name == "golang.org/x/tools/go/packages"
+	})
 }
 
 // suitsAnyPlatform lets go/build judge a name such as a_linux.go, for a platform that does not exist.
@@ -214,6 +232,9 @@ func discoverGo(s *scanner, root *folder, dir string) (*graph, error) {
 
 func linkGo(g *graph, n *node, u uses, testOnly bool, byImport map[string][]*node, modules map[string]bool) {
 	for _, imported := range u.imports {
+		if imported == anyPackage {
+			g.reads(n, ".", testOnly)
+		}
 		for _, dep := range byImport[imported] {
 			n.dependOn(dep, testOnly)
 		}

@@ -58,7 +58,7 @@ func npmReaderFor(name string) func(string, []byte) (*folder, error) {
 }
 
 // readScript finds imports, since a workspace lets a package import another without declaring it.
-func readScript(_ string, data []byte) (*folder, error) {
+func readScript(name string, data []byte) (*folder, error) {
 	f := &folder{code: uses{paths: upwardPaths(data)}}
 	for _, keyword := range []string{"from", "import", "require", "extends", "mock", "resolve"} {
 		for rest, found := data, true; found; {
@@ -73,8 +73,29 @@ func readScript(_ string, data []byte) (*folder, error) {
 			}
 		}
 	}
+	if strings.Contains(name, "config") {
+		f.code.aliases = aliasesIn(data)
+	}
 	f.code.compact()
 	return f, nil
+}
+
+// aliasesIn finds the quoted keys after tsconfig's "paths" or a bundler's "alias". Too many cost only time.
+func aliasesIn(config []byte) []string {
+	var aliases []string
+	for _, setting := range []string{`"paths"`, "alias"} {
+		_, rest, _ := bytes.Cut(config, []byte(setting))
+		for before := range bytes.SplitSeq(rest, []byte(":")) {
+			end := len(before) - 1
+			if end < 1 || !strings.ContainsRune(quotes, rune(before[end])) {
+				continue
+			}
+			key := before[bytes.LastIndexByte(before[:end], before[end])+1 : end]
+			start, _, _ := strings.Cut(string(key), "*")
+			aliases = append(aliases, strings.TrimSuffix(packageOf(start), "/"))
+		}
+	}
+	return aliases
 }
 
 // packageOf returns "@scope/name" for "@scope/name/lib/a.js".
@@ -155,6 +176,12 @@ func discoverNPM(s *scanner, root *folder, dir string) (*graph, error) {
 		}
 		byName[f.pkg.Name] = append(byName[f.pkg.Name], n)
 	}
+	var aliases []string
+	for at, f := range folders {
+		if g.enclosing(at) == nil {
+			aliases = append(aliases, f.code.aliases...)
+		}
+	}
 	for at, f := range folders {
 		n := g.enclosing(at)
 		if n == nil {
@@ -167,6 +194,10 @@ func discoverNPM(s *scanner, root *folder, dir string) (*graph, error) {
 		for _, name := range names {
 			for _, dep := range byName[name] {
 				n.dependOn(dep, false)
+			}
+			// An alias set outside the package may lead into any other.
+			if len(byName[name]) == 0 && slices.ContainsFunc(aliases, func(alias string) bool { return strings.HasPrefix(name, alias) }) {
+				g.reads(n, ".", false)
 			}
 		}
 	}

@@ -88,15 +88,20 @@ type uses struct {
 	imports, embeds []string
 	// paths lead out of the folder. rootPaths are as written, for Rust, whose tests run in the crate's root.
 	paths, rootPaths []string
+	// aliases are the starts of the imports that a JavaScript tool's settings redirect.
+	aliases []string
 }
 
-func (u *uses) count() int { return len(u.imports) + len(u.embeds) + len(u.paths) + len(u.rootPaths) }
+func (u *uses) count() int {
+	return len(u.imports) + len(u.embeds) + len(u.paths) + len(u.rootPaths) + len(u.aliases)
+}
 
 // merge adds what another uses, which lies in the subfolder dir, or here if that is empty.
 func (u *uses) merge(other uses, dir string) {
 	u.imports = append(u.imports, other.imports...)
 	u.embeds = append(u.embeds, other.embeds...)
 	u.rootPaths = append(u.rootPaths, other.rootPaths...)
+	u.aliases = append(u.aliases, other.aliases...)
 	for _, name := range other.paths {
 		if name = path.Join(dir, name); dir == "" || name == "." || strings.HasPrefix(name, "..") {
 			u.paths = append(u.paths, name)
@@ -105,7 +110,7 @@ func (u *uses) merge(other uses, dir string) {
 }
 
 func (u *uses) compact() {
-	for _, list := range []*[]string{&u.imports, &u.embeds, &u.paths, &u.rootPaths} {
+	for _, list := range []*[]string{&u.imports, &u.embeds, &u.paths, &u.rootPaths, &u.aliases} {
 		slices.Sort(*list)
 		*list = slices.Clone(slices.Compact(*list))
 	}

@@ -258,3 +258,30 @@ func TestNamedTargets(t *testing.T) {
 		}
 	}
 }
+
+func TestGoTestsThatRunProgramsAreAlwaysAffected(t *testing.T) {
+	tree := treeOf(`
+		go.mod: module m
+		cmd/tool/main.go: package main|import "os/exec"
+		e2e/e_test.go: package e2e|import "os/exec"
+		layers/l_test.go: package layers|import "go/parser"
+		kit/kit.go: package kit|import "os/exec"|var build = exec.Command("go", "build", "m/cmd/tool")
+		viakit/v_test.go: package viakit|import "m/kit"
+		pure/pure.go: package pure`)
+	checkAffected(t, tree, "", "{discover: go}", map[string]string{
+		"cmd/tool/main.go": "./cmd/tool ./e2e ./kit ./layers ./viakit",
+		"pure/pure.go":     "./e2e ./kit ./layers ./pure ./viakit",
+	})
+}
+
+func TestAPackageThatImportsThroughASharedAliasIsAlwaysAffected(t *testing.T) {
+	tree := treeOf(`
+		package.json: {"workspaces": ["p/*"]}
+		tsconfig.base.json: {"compilerOptions": {"jsx": "react", "paths": {"@lib/*": ["p/a/*"]}}}
+		p/a/package.json: {"name": "a"}
+		p/b/package.json: {"name": "b"}
+		p/b/index.ts: import "@lib/x"
+		p/c/package.json: {"name": "c"}
+		p/c/index.ts: import "react"`)
+	checkAffected(t, tree, "", "{discover: npm}", map[string]string{"p/a/x.ts": "a b"})
+}
