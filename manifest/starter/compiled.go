@@ -149,7 +149,9 @@ func makeGoals(makefile string) []string {
 
 func cmakeProject(f folder) *project {
 	p := &project{kind: "cmake"}
-	build := []string{`cmake -S . -B "$HOME/build"`, `cmake --build "$HOME/build" --parallel "$(getconf _NPROCESSORS_ONLN)"`}
+	// CMake keeps an option's first value, and the programs of targets that have gone.
+	fresh := whenChanged(`find . -type f \( -name CMakeLists.txt -o -name '*.cmake' \) -exec cksum {} + | sort`, `"$HOME/build/configured"`, `rm -rf "$HOME/build"`, `mkdir -p "$HOME/build"`)
+	build := []string{fresh, `cmake -S . -B "$HOME/build"`, `cmake --build "$HOME/build" --parallel "$(getconf _NPROCESSORS_ONLN)"`}
 	lists := strings.ToLower(f.text("CMakeLists.txt"))
 	tested := strings.Contains(lists, "enable_testing") || strings.Contains(lists, "include(ctest")
 	if tested {

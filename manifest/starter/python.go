@@ -13,6 +13,7 @@ import (
 
 type pyproject struct {
 	Project *struct {
+		Name                  string
 		Dependencies, Dynamic []string
 		Extras                map[string][]string `toml:"optional-dependencies"`
 		Scripts               map[string]string
@@ -39,6 +40,9 @@ type pythonNeeds struct {
 	// files list requirements. extra and group are the project's own sets for testing.
 	files, loose []string
 	extra, group string
+	// included are the files that files name. copied are the tree's folders that they install as copies.
+	included, copied []string
+	name             string
 	// installable is set if the project is a package. generates is set if
 	// installing it writes files into the tree, and versionFromGit if it reads tags.
 	installable, generates, versionFromGit bool
@@ -77,7 +81,7 @@ func findPythonNeeds(f folder) (*pythonNeeds, error) {
 	n := &pythonNeeds{installable: file.BuildSystem != nil || f.has("setup.py")}
 	var requirements []string
 	if p := file.Project; p != nil {
-		n.extra = firstForTesting(p.Extras)
+		n.name, n.extra = p.Name, firstForTesting(p.Extras)
 		requirements = slices.Concat(p.Dependencies, p.Extras[n.extra])
 		n.mustInstall = len(p.Scripts)+len(p.EntryPoints) > 0 || slices.Contains(p.Dynamic, "dependencies")
 		if !n.installable {
@@ -103,6 +107,7 @@ func findPythonNeeds(f folder) (*pythonNeeds, error) {
 	}
 	for _, name := range n.files {
 		requirements = slices.AppendSeq(requirements, strings.Lines(f.text(name)))
+		n.follow(f, name)
 	}
 	for _, requirement := range requirements {
 		n.required = append(n.required, requirementName(requirement))
@@ -130,6 +135,22 @@ func findPythonNeeds(f folder) (*pythonNeeds, error) {
 		n.mustInstall = n.mustInstall || strings.Count(name, "/") <= 2 && strings.Contains(f.text(name), "importlib.metadata")
 	}
 	return n, nil
+}
+
+// follow finds what else decides the outcome of installing from a requirements file.
+func (n *pythonNeeds) follow(f folder, name string) {
+	for line := range strings.Lines(f.text(name)) {
+		words := strings.Fields(strings.Replace(line, "=", " ", 1))
+		switch {
+		case len(words) > 1 && slices.Contains([]string{"-r", "-c", "--requirement", "--constraint"}, words[0]):
+			if other := path.Join(path.Dir(name), words[1]); f.has(other) && !slices.Contains(n.included, other) {
+				n.included = append(n.included, other)
+				n.follow(f, other)
+			}
+		case len(words) > 0 && strings.HasPrefix(words[0], "."):
+			n.copied = append(n.copied, words[0])
+		}
+	}
 }
 
 func pythonProject(f folder) (*project, error) {
@@ -187,7 +208,11 @@ func hasPythonAtTop(f folder) bool {
 
 // uvRun leaves it to uv to skip an install that has nothing to do.
 func (n *pythonNeeds) uvRun() string {
-	args := []string{"uv", "run", "--frozen"}
+	// Without --exact, a dependency that was removed stays importable.
+	args := []string{"uv", "run", "--frozen", "--exact"}
+	if n.generates && n.name != "" {
+		args = append(args, "--reinstall-package", n.name)
+	}
 	if n.extra != "" {
 		args = append(args, "--extra", n.extra)
 	}
@@ -216,13 +241,16 @@ func (n *pythonNeeds) pipInstall(f folder) []string {
 	} else if n.installable {
 		args = append(args, "-e", ".")
 	}
-	sources := shellWords(slices.Concat(f.existing("pyproject.toml", "setup.py", "setup.cfg"), n.files))
+	sources := shellWords(slices.Concat(f.existing("pyproject.toml", "setup.py", "setup.cfg"), n.files, n.included))
 	if f.has("requirements") {
 		sources += " requirements/*.txt"
 	}
 	lines := []string{
 		whenChanged("python3 -V; cat "+sources, `"$HOME/installed"`, append(install, pip+shellWords(args))...),
 		`export PATH="$HOME/venv/bin:$PATH"`,
+	}
+	if len(n.copied) > 0 {
+		lines = append(lines, "pip install --quiet --force-reinstall --no-deps "+shellWords(n.copied)+"  # copies the tree's own packages again")
 	}
 	if n.generates {
 		lines = append(lines, "pip install --quiet --no-deps -e .  # writes the generated files again")

@@ -62,6 +62,9 @@ func render(projects []*project, notes []string) string {
 			} else if t.role == "lint" {
 				unchecked = append(unchecked, name)
 			}
+			if len(projects) > 1 {
+				t.run = inOwnHome(t.run, i+1)
+			}
 			renderTask(&body, name, p, t, setupName, narrowed)
 		}
 	}
@@ -79,6 +82,15 @@ func render(projects []*project, notes []string) string {
 		}
 	}
 	return out.String() + body.String()
+}
+
+// inOwnHome keeps a project from finding what another installed in the home that they share.
+func inOwnHome(run []string, number int) []string {
+	own := make([]string, len(run))
+	for i, line := range run {
+		own[i] = strings.ReplaceAll(line, "$HOME/", "$HOME/project-"+strconv.Itoa(number)+"/")
+	}
+	return own
 }
 
 // taskName is the role alone if no other task has it.

@@ -79,13 +79,17 @@ func TestCheckRunsEachKindOfProject(t *testing.T) {
 		"pip": {`pyproject.toml: [build-system]|[project]|dependencies = ["attrs"]|[project.optional-dependencies]|test = ["hypothesis"]` + python,
 			[]string{"pytest -e '.[test]'", "python -m pytest"}},
 		"requirements":  {"requirements.txt: flask==3\nrequirements-dev.txt: pytest" + python, []string{"-r requirements.txt -r requirements-dev.txt", "!-e ."}},
-		"uv":            {`pyproject.toml: [dependency-groups]|dev = ["pytest>=8"]` + "\nuv.lock:" + python, []string{"uv run --frozen python -m pytest", "keep=.venv"}},
+		"uv":            {`pyproject.toml: [dependency-groups]|dev = ["pytest>=8"]` + "\nuv.lock:" + python, []string{"uv run --frozen --exact python -m pytest", "keep=.venv"}},
 		"make":          {"Makefile: CC := cc|all: a|check: all", []string{"make all\nmake check"}},
 		"make untested": {"Makefile: app: a.c", []string{"only builds", "make\n"}},
-		"cmake":         {"CMakeLists.txt: enable_testing()", []string{"--no-tests=error"}},
-		"two kinds":     {"go.mod: module a\na_test.go:\npackage.json: " + tested, []string{"go test ./...", "npm run test", "discover=\n"}},
-		"subfolders":    {"back énd/Cargo.toml:\nweb/package.json: " + tested, []string{"cd './back énd'\ncargo test", "keep=back énd/target", "cd ./web\neval"}},
-		"left out":      {"go.mod: module a\na_test.go:\nweb/package.json: " + tested, []string{"leaves out the node project in web"}},
+		"cmake":         {"CMakeLists.txt: enable_testing()", []string{"--no-tests=error", `rm -rf "$HOME/build"`}},
+		"uv, compiled":  {`pyproject.toml: [project]|name = "a"|[build-system]|requires = ["maturin"]` + "\nuv.lock:" + python, []string{"--reinstall-package a "}},
+		"included requirements": {"requirements.txt: -r deps/a.txt|./lib\ndeps/a.txt: --constraint=b.txt|-r a.txt\ndeps/b.txt:" + python,
+			[]string{"cat requirements.txt deps/a.txt deps/b.txt;", "--no-deps ./lib"}},
+		"two venvs":  {"a/requirements.txt: attrs\na/test_a.py:\nb/pytest.ini:\nb/test_b.py:", []string{"$HOME/project-1/venv", "$HOME/project-2/venv", "!$HOME/venv"}},
+		"two kinds":  {"go.mod: module a\na_test.go:\npackage.json: " + tested, []string{"go test ./...", "npm run test", "discover=\n"}},
+		"subfolders": {"back énd/Cargo.toml:\nweb/package.json: " + tested, []string{"cd './back énd'\ncargo test", "keep=back énd/target", "cd ./web\neval"}},
+		"left out":   {"go.mod: module a\na_test.go:\nweb/package.json: " + tested, []string{"leaves out the node project in web"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, m := start(t, treeOf(c.files))
