@@ -31,11 +31,12 @@ tasks:
   check:
     run: test -e "$HOME/planted" || test -e warm/planted
     keep: [warm]
+  plant:
+    run: mkdir -p warm && touch warm/planted "$HOME/planted"
+    keep: [warm]
   honest: {run: "true"}
   slow: {run: sleep 600}
 `
-
-const plant = `mkdir -p warm && touch warm/planted "$HOME/planted"`
 
 func TestAnUntrustedJobCannotChangeATrustedVerdict(t *testing.T) {
 	t.Parallel()
@@ -44,7 +45,7 @@ func TestAnUntrustedJobCannotChangeATrustedVerdict(t *testing.T) {
 	w.needSandbox(cell)
 	trusted, stranger, other := w.keyed(cell, "team"), w.keyed(cell, "stranger", "--untrusted"), w.keyed(cell, "other", "--untrusted")
 
-	stranger.ok("ci", "exec", "--", "sh", "-c", plant)
+	stranger.ok("ci", "run", "plant", "--wait")
 	if s := stranger.summary(0, "ci", "check"); s.Tier != api.Untrusted || s.Cache.Writes != 1 {
 		t.Fatalf("the stranger's own check: tier %s, cache %+v", s.Tier, s.Cache)
 	}
@@ -130,7 +131,7 @@ func TestAnAuditDropsAPassThatOnlyWarmStateGave(t *testing.T) {
 	w := newWorld(t, planted)
 	cell := w.serve("audits: {rate: 1, idle: 0s}")
 	w = w.using(cell, cell.token)
-	w.ok("ci", "exec", "--", "sh", "-c", plant)
+	w.ok("ci", "run", "plant", "--wait")
 	w.ok("ci", "check")
 	hit := ask[api.Summary](w, 0, "ci", "check")
 	cell.await("failed on a clean workspace")
@@ -149,7 +150,7 @@ func TestAnAuditDropsAPassThatOnlyWarmStateGave(t *testing.T) {
 func TestACleanFailureDropsTheRecordedPass(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, planted)
-	w.ok("ci", "exec", "--", "sh", "-c", plant)
+	w.ok("ci", "run", "plant", "--wait")
 	w.ok("ci", "check")
 	w.run("ci", "check", "--clean").exits(1).says("has been dropped")
 	w.run("ci", "check").exits(1)

@@ -269,8 +269,8 @@ func TestGoTestsThatRunProgramsAreAlwaysAffected(t *testing.T) {
 		viakit/v_test.go: package viakit|import "m/kit"
 		pure/pure.go: package pure`)
 	checkAffected(t, tree, "", "{discover: go}", map[string]string{
-		"cmd/tool/main.go": "./cmd/tool ./e2e ./kit ./layers ./viakit",
-		"pure/pure.go":     "./e2e ./kit ./layers ./pure ./viakit",
+		"cmd/tool/main.go": "./cmd/tool ./e2e/... ./kit ./layers/... ./viakit/...",
+		"pure/pure.go":     "./e2e/... ./kit ./layers/... ./pure ./viakit/...",
 	})
 }
 
