@@ -121,6 +121,10 @@ func (f *flight) run(ctx context.Context, req Request, in *Inputs) {
 	defer f.stop()
 	defer in.Release()
 	out := s.executor.Run(ctx, req)
+	// A request with skip_cache_lookup must not get a result that was visible before it was sent.
+	s.mu.Lock()
+	f.admitNoMore()
+	s.mu.Unlock()
 	result := out.Response.GetResult()
 	if f.key.records && !in.Action.GetDoNotCache() && out.code() == codes.OK && result.GetExitCode() == 0 && ctx.Err() == nil {
 		err := addPlatform(result, in.Platform())
@@ -135,7 +139,6 @@ func (f *flight) run(ctx context.Context, req Request, in *Inputs) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	f.outcome = &out
-	f.admitNoMore()
 	f.announce()
 	if f.joined == 0 {
 		out.Release()
