@@ -260,3 +260,11 @@ func TestJobsAreAttributed(t *testing.T) {
 	}
 	w.ok("ci", "budget").says("user:tester", "resets")
 }
+
+func TestAPassWithoutItsDeclaredOutputIsNotRecorded(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, `tasks: {check: {run: "true", outputs: [app]}}`)
+	if s := w.summary(0, "ci", "check"); s.Cache.Writes != 0 || !strings.Contains(s.Tasks[0].CacheNote, "no output app") {
+		t.Errorf("cache %+v, note %q", s.Cache, s.Tasks[0].CacheNote)
+	}
+}

@@ -157,3 +157,12 @@ func TestLoginSignsInAndOut(t *testing.T) {
 		t.Fatalf("Revoke (%v) must end the sign-in and leave the key", err)
 	}
 }
+
+func TestAResourceMayHaveItsSchemeInUpperCase(t *testing.T) {
+	c := newCell(t, nil)
+	a := c.app()
+	a.request.Set("resource", "HTTP"+a.request.Get("resource")[len("http"):])
+	if answer := a.decide(c.signedIn(authtest.AdminToken), "allow"); !answer.Has("code") {
+		t.Errorf("got %v", answer)
+	}
+}
