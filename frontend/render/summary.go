@@ -43,7 +43,8 @@ func Verdict(s api.Summary, st Style) string {
 	} else if s.State == api.Queued {
 		verdict = st.paint(cyan, string(api.Queued))
 	}
-	if s.TestsTotal > 0 {
+	// Some runners count only the tests that fail.
+	if s.TestsTotal > s.FailingTestsTotal {
 		facts = append(facts, Count(s.TestsTotal, "test"))
 	}
 	if s.WarningsTotal > 0 {
