@@ -246,3 +246,14 @@ tasks: {check: {run: "! grep broken", targets_arg: "{target}", full_arg: a b}}`)
 	w.ok("ci", "check")
 	w.gate("git push origin topic").denies("check failed")
 }
+
+func TestPushGateFollowsAnAgentOutOfItsProjectsFolder(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "")
+	w.write("app/.ciresk/ci.yaml", `tasks: {check: {run: "false"}}`)
+	w.commit("broken")
+	w.in("app").gate("cd .. && git push").denies("check failed")
+	w.with("CLAUDE_PROJECT_DIR=" + w.path("app")).gate("git push").denies("check failed")
+	w.git("init", "-q", "../unrelated")
+	w.in("app").gate("cd ../../unrelated && git push").isSilent()
+}

@@ -77,7 +77,8 @@ func (h Hook) judgeCommand(ctx context.Context, e *event, g *gate, full bool) (r
 		if !full {
 			break
 		}
-		if _, inProject := projects.at(push.Dir); !inProject {
+		var gated bool
+		if push.Dir, gated = projects.gating(push.Dir, script.Dir, h.Getenv("CLAUDE_PROJECT_DIR")); !gated {
 			continue
 		}
 		if reason, err := g.judgeAgentPush(ctx, push); reason != "" || err != nil {
@@ -131,6 +132,28 @@ func (known projects) at(dir string) (m *manifest.Manifest, found bool) {
 		known[dir] = p
 	}
 	return p.manifest, p.found
+}
+
+// gating returns the folder whose manifest gates a push from dir, if any. A push
+// publishes the whole repository, so outside any project that is the first of
+// the agent's own folders that is in a project of the same working tree.
+func (known projects) gating(dir string, own ...string) (string, bool) {
+	if _, inProject := known.at(dir); inProject {
+		return dir, true
+	}
+	pushed, err := worktree.Open(dir, "")
+	if err != nil {
+		return "", false
+	}
+	for _, other := range own {
+		if _, inProject := known.at(other); other == "" || !inProject {
+			continue
+		}
+		if tree, err := worktree.Open(other, ""); err == nil && tree.Root == pushed.Root {
+			return other, true
+		}
+	}
+	return "", false
 }
 
 // findManifest follows links first, as git and the check do.
