@@ -155,3 +155,12 @@ func TestACleanFailureDropsTheRecordedPass(t *testing.T) {
 	w.run("ci", "check", "--clean").exits(1).says("has been dropped")
 	w.run("ci", "check").exits(1)
 }
+
+func TestACleanFailureRetiresTheWarmStateOfAnUncachedPass(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, strings.Replace(planted, "  check:\n", "  check:\n    cache: false\n", 1))
+	w.ok("ci", "run", "plant", "--wait")
+	w.ok("ci", "check")
+	w.run("ci", "check", "--clean").exits(1)
+	w.run("ci", "check").exits(1)
+}

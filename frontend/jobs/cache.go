@@ -197,17 +197,26 @@ func some(names []string, total int) string {
 	return strings.Join(names, ", ")
 }
 
-// contradict drops a recorded pass that this run, made in spite of it, has just failed to repeat.
+// contradict distrusts a pass that this run, made in spite of it, has just failed to repeat.
 func (r *taskRun) contradict(ctx context.Context) {
 	entry := entryKey(r.t.Action, r.t.Environment)
+	note := "a pass was recorded for these very inputs; it has been dropped"
 	if _, err := r.opts.Storage.Results(r.rec.Org, r.rec.partitions()[0]).Get(ctx, entry); err != nil {
-		return
+		if !r.rec.Request.Clean || !r.lastRunPassed() {
+			return
+		}
+		note = "the last run on these very inputs passed; the repository's warm state has been retired"
 	}
 	if err := r.distrust(ctx, r.rec, r.rec.partitions()[0], entry, r.rec.Request.Clean); err != nil {
 		r.opts.Log.Error("cannot drop a result that did not repeat", "job", r.rec.ID, "task", r.t.Name, "error", err)
 		return
 	}
-	r.t.Notes = append(r.t.Notes, "a pass was recorded for these very inputs; it has been dropped")
+	r.t.Notes = append(r.t.Notes, note)
+}
+
+func (r *taskRun) lastRunPassed() bool {
+	runs, err := r.store.runsOf(r.rec, &r.t, "", 1)
+	return err == nil && len(runs) > 0 && runs[0].State == api.Succeeded
 }
 
 // distrust drops a result. If warm state may be to blame, the repository gets

@@ -173,3 +173,21 @@ func BenchmarkScan20k(b *testing.B) {
 		w.command(func() {})
 	}
 }
+
+func TestEditsAreKnownAcrossARestartOnlyIfACommandSawTheLast(t *testing.T) {
+	b := newBench(t, testOptions(), "target")
+	b.update(tree{"a": "1", "b": "1"})
+	b.command(func() {})
+	b.stop()
+	b.start()
+	b.update(tree{"a": "2", "b": "1"})
+	edited, known := b.Edited()
+	if wantPaths(t, "edited", edited, "a"); !known {
+		t.Error("the edits are unknown after a restart")
+	}
+	b.stop()
+	b.start()
+	if _, known := b.Edited(); known {
+		t.Error("an edit that no command saw was forgotten")
+	}
+}
