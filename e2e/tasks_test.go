@@ -20,13 +20,15 @@ func TestBreakFixAndHit(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "tasks: {check: {run: 'cat answer; grep -q yes answer'}}\n")
 	w.write("answer", "yes\n")
-	wantCache(t, w.summary(0, "ci", "check"), 0, 1)
+	first := w.summary(0, "ci", "check")
+	wantCache(t, first, 0, 1)
 	w.write("answer", "no!\n")
 	if s := w.summary(1, "ci", "check"); s.FirstFailedTask != "check" || !strings.Contains(s.Tail, "no!") {
 		t.Errorf("the failure's evidence: %+v", s)
 	}
 	w.write("answer", "yes\n")
 	wantCache(t, w.summary(0, "ci", "check"), 1, 0)
+	w.ok("ci", "summary", "last", "--detailed").says("from job " + first.ID)
 	w.ok("ci", "drop", "last").says("check")
 	wantCache(t, w.summary(0, "ci", "check"), 0, 1)
 }

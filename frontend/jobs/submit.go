@@ -148,7 +148,7 @@ func (s *Service) plan(ctx context.Context, rec *record, selected *plan.Selectio
 		}
 	}
 	if errors.Is(err, cas.ErrInvalid) {
-		return nil, nil, api.Errorf(api.CodeUsage, "the tree cannot be used: %v", err)
+		return nil, nil, api.Errorf(api.CodeUsage, "the tree cannot be used: %v; leave out what tasks do not need, or upload it with `ciresk ci watch --once`", err)
 	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("hold tree %s: %w", rec.Request.Tree.Root, err)

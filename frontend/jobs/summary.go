@@ -80,7 +80,7 @@ func (s *Service) outline(rec *record) api.Summary {
 		if t.State != api.Succeeded {
 			sum.FailingTestsTotal += t.Failing
 		} else if t.Failing > 0 {
-			sum.Notes = append(sum.Notes, fmt.Sprintf("%s exited 0, yet its output shows %d failing tests; check that its command passes their status on", t.Name, t.Failing))
+			sum.Notes = append(sum.Notes, fmt.Sprintf("%s exited 0, yet its output shows failing tests (%d); check that its command passes their status on", t.Name, t.Failing))
 		}
 		for _, note := range t.Notes {
 			sum.Notes = append(sum.Notes, t.Name+": "+note)

@@ -161,6 +161,9 @@ func taskRow(t api.Task) []cell {
 		attempts = Count(t.Attempts, "attempt")
 	}
 	remarks := join("; ", exit, Line(t.Reason), attempts)
+	if t.CachedFrom != "" {
+		remarks = join("; ", remarks, "from job "+Line(t.CachedFrom))
+	}
 	// That a failure was not recorded goes without saying.
 	if t.State == api.Succeeded && t.CacheNote != "" {
 		remarks = join("; ", remarks, "not cached: "+Line(t.CacheNote))

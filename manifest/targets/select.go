@@ -64,7 +64,7 @@ func Select(tree fs.FS, dir string, m *manifest.Manifest, req Request, cache *Ca
 	dir = path.Clean(dir)
 	switch {
 	case req.Full:
-		return everything("--full was given"), nil
+		return everything("a full run was asked for"), nil
 	case len(req.Named) > 0:
 		return selectNamed(tree, dir, m, req.Named, cache)
 	case m.Targets.Discover == "" && len(m.Targets.Declared) == 0:

@@ -73,7 +73,7 @@ func TestWhenEverythingRuns(t *testing.T) {
 	m := manifestWith(t, declaredTargets)
 	edit := []string{"p/web/a"}
 	for want, req := range map[string]Request{
-		"everything: --full was given":                          {Kind: "check", Full: true, Changed: edit},
+		"everything: a full run was asked for":                  {Kind: "check", Full: true, Changed: edit},
 		"everything: test is narrowed only by --affected or -p": {Kind: "test", Changed: edit},
 		"everything: no merge base":                             {Kind: "check", NoDiff: "no merge base", Changed: edit},
 		"everything: nothing differs from the base":             {Kind: "test", Affected: true},
