@@ -256,3 +256,10 @@ func TestATaskThatNeverStartedDoesNotLeadToItsEmptyLog(t *testing.T) {
 		t.Errorf("got next %q for %+v", s.Next, s.Tasks)
 	}
 }
+
+func TestARetentionOfCenturiesKeepsEveryJob(t *testing.T) {
+	r := newRig(t, Retention{MaxAge: 200 * 365 * day})
+	id := r.run(r.request("tasks: {check: {run: 'true'}}")).ID
+	must(0, r.Sweep())(t)
+	must(r.Summary(r.ctx, api.SummaryRequest{JobID: id}))(t)
+}

@@ -71,7 +71,8 @@ func (s *store) newID(now time.Time) string {
 	return formatID(s.tick)
 }
 
-func idTick(t time.Time) uint64 { return uint64(t.UnixMilli()) << 17 }
+// idTick is 0 before 1970, where a retention of a century reaches.
+func idTick(t time.Time) uint64 { return uint64(max(t.UnixMilli(), 0)) << 17 }
 
 func formatID(tick uint64) string {
 	id := [idLength]byte{'j'}
