@@ -127,6 +127,9 @@ func TestTheCellRefusesWhatIsPastALimit(t *testing.T) {
 	if status != http.StatusRequestEntityTooLarge || !strings.Contains(answer, "16 MiB") {
 		t.Errorf("request size: status %d: %s", status, shorten(answer))
 	}
+	if status, _ := cell.get(t, route.Prefix+"jobs/any?whole=true", cell.token); status != http.StatusBadRequest {
+		t.Errorf("a summary without a bound: status %d", status)
+	}
 	if jobs := ask[api.JobList](w.using(cell, cell.token), 0, "ci", "jobs").Data.Jobs; len(jobs) != 0 {
 		t.Errorf("the refusals left jobs: %+v", jobs)
 	}

@@ -64,7 +64,7 @@ func TestACheckAfterWatchUploadsNothing(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "tasks: {check: {run: 'true'}}\n")
 	w.write("a", "1")
-	w.ok("ci", "watch", "--once").says("synced 2 files")
+	w.ok("ci", "watch", "--once").says("synced 2 files", "budget: ")
 	if tree := w.summary(0, "ci", "check").Tree; tree.UploadedBlobs != 0 {
 		t.Errorf("after --once, the check sent %+v", tree)
 	}

@@ -76,8 +76,8 @@ type SummaryRequest struct {
 	JobID string `json:"job_id"`
 	// Detailed lifts the summary's bound from 2,000 tokens to 8,000.
 	Detailed bool `json:"detailed,omitempty"`
-	// Whole lists every task and cuts nothing to fit: for pages, not for agents.
-	Whole bool `json:"whole,omitempty"`
+	// Whole lists every task and cuts nothing to fit: for the cell's own pages, so no route takes it.
+	Whole bool `json:"-"`
 }
 
 // A CancelRequest stops a job.

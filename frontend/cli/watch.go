@@ -73,10 +73,13 @@ func runWatch(c *call) error {
 		if err != nil {
 			return err
 		}
-		data := struct {
+		type synced struct {
 			Tree api.Tree `json:"tree"`
-		}{tree}
-		return answer(c, data, checkNext(project), func(w io.Writer) {
+		}
+		actor, session, _ := c.actor()
+		// A key that may upload but not read has no budget to show.
+		spent, _ := cell.Budget(c.ctx, api.BudgetRequest{Actor: actor, Session: session})
+		return respond(c, api.Reply[synced]{Data: synced{tree}, Budget: spent.Budget, Next: checkNext(project)}, func(w io.Writer) {
 			fmt.Fprintf(w, "synced %s as %s; uploaded %s, %s\n",
 				render.Count(tree.Files, "file"), tree.Root, render.Count(tree.UploadedBlobs, "blob"), render.Bytes(tree.UploadedBytes))
 		})

@@ -24,7 +24,7 @@ type Param struct {
 func (i *Info) Params() []Param {
 	var params []Param
 	for _, field := range reflect.VisibleFields(i.Request) {
-		if field.Anonymous {
+		if field.Anonymous || field.Tag.Get("json") == "-" {
 			continue
 		}
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
