@@ -79,7 +79,11 @@ func Serve(ctx context.Context, cfg Config) error {
 		}
 		if err.Error() != lastReason {
 			lastReason = err.Error()
-			cfg.Log.Warn("no connection to the cell; dialling again", "cell", cfg.Cell.Address, "reason", err)
+			attrs := []any{"cell", cfg.Cell.Address, "reason", err}
+			if !everJoined {
+				attrs = append(attrs, "fix", "check the address; grpcs:// in front asks for TLS even on loopback, and --ca trusts a private authority")
+			}
+			cfg.Log.Warn("no connection to the cell; dialling again", attrs...)
 		}
 		select {
 		case <-time.After(wait/2 + rand.N(wait/2)):

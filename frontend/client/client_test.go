@@ -128,6 +128,13 @@ func TestKeyCreationIsNeverResent(t *testing.T) {
 	}
 }
 
+func TestAnUntrustedCertificateNamesTheFix(t *testing.T) {
+	cell := httptest.NewTLSServer(http.NotFoundHandler())
+	defer cell.Close()
+	_, err := client.New(cell.URL, "token").CreateKey(t.Context(), api.CreateKeyRequest{Name: "k"})
+	wantError(t, err, api.CodeUnavailable, "SSL_CERT_FILE")
+}
+
 func TestTokenGoesOnlyWhereItShould(t *testing.T) {
 	c := newCell(t)
 	redirect := httptest.NewServer(http.RedirectHandler(c.server.URL+route.Prefix+"whoami", http.StatusTemporaryRedirect))

@@ -31,7 +31,8 @@ func (e *lostError) Error() string { return "the connection was lost: " + e.caus
 // unconnected reports whether nothing of the request left this machine.
 func (e *lostError) unconnected() bool {
 	op, ok := errors.AsType[*net.OpError](e.cause)
-	return ok && (op.Op == "dial" || op.Op == "proxyconnect")
+	_, distrusted := errors.AsType[*tls.CertificateVerificationError](e.cause)
+	return distrusted || ok && (op.Op == "dial" || op.Op == "proxyconnect")
 }
 
 // dropped reports whether the other end took the connection and then went away.
