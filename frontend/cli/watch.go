@@ -29,6 +29,7 @@ Examples:
 			&urfave.BoolFlag{Name: "detach", Usage: "watch in the background"},
 			&urfave.BoolFlag{Name: "stop", Usage: "end this tree's watcher"},
 			&urfave.StringFlag{Name: "run", Usage: "start the task `KIND` at the lowest priority whenever edits pause"},
+			&urfave.BoolFlag{Name: "scan", Usage: "have each check look at every file, and not rely on file events alone"},
 			actorFlag(),
 			// A detached watcher inherits neither its starter's directory nor its identity.
 			&urfave.StringFlag{Name: "in", Hidden: true},
@@ -84,7 +85,7 @@ func runWatch(c *call) error {
 				render.Count(tree.Files, "file"), tree.Root, render.Count(tree.UploadedBlobs, "blob"), render.Bytes(tree.UploadedBytes))
 		})
 	}
-	o := watch.Options{Run: kind}
+	o := watch.Options{Run: kind, Scan: f.Bool("scan")}
 	o.Actor, o.Session, o.Agent = c.actor()
 	o.Session, o.Agent = cmp.Or(f.String("session"), o.Session), o.Agent || f.Bool("agent")
 	if detach {

@@ -83,7 +83,8 @@ func (h Hook) SessionStart(ctx context.Context) error {
 			return err
 		}
 	}
-	_, err = watch.Detach(ctx, p, watch.Options{})
+	// No one chose this watcher, so it must give no answer that a scan would not.
+	_, err = watch.Detach(ctx, p, watch.Options{Scan: true})
 	return err
 }
 

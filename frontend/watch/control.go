@@ -29,8 +29,9 @@ type Status struct {
 	PID  int    `json:"pid,omitempty"`
 	Root string `json:"root"`
 	// Run is the task that it starts, of the manifest in Dir.
-	Run string `json:"run,omitempty"`
-	Dir string `json:"dir,omitempty"`
+	Run  string `json:"run,omitempty"`
+	Dir  string `json:"dir,omitempty"`
+	Scan bool   `json:"scan,omitempty"`
 }
 
 func stateFile(p *check.Project, name string) string { return filepath.Join(p.Tree.StateDir(), name) }
@@ -106,9 +107,9 @@ func Running(p *check.Project) (s Status, running bool) {
 }
 
 // Detach returns once the tree has a watcher in the background. A running one
-// is kept, unless opts name a task that it does not start.
+// is kept, unless opts name a task that it does not start, or it scans and need not.
 func Detach(ctx context.Context, p *check.Project, opts Options) (Status, error) {
-	if s, running := Running(p); running && (opts.Run == "" || s.Run == opts.Run && s.Dir == p.Dir) {
+	if s, running := Running(p); running && (opts.Run == "" || s.Run == opts.Run && s.Dir == p.Dir) && (opts.Scan || !s.Scan) {
 		return s, nil
 	} else if running {
 		if _, _, err := Stop(ctx, p); err != nil {
@@ -121,6 +122,9 @@ func Detach(ctx context.Context, p *check.Project, opts Options) (Status, error)
 	args := []string{"ci", "watch", "--in=" + filepath.Join(p.Root, filepath.FromSlash(p.Dir))}
 	if opts.Run != "" {
 		args = append(args, "--run="+opts.Run, "--actor="+opts.Actor, "--session="+opts.Session)
+	}
+	if opts.Scan {
+		args = append(args, "--scan")
 	}
 	if opts.Agent {
 		args = append(args, "--agent")

@@ -41,6 +41,8 @@ const (
 type Options struct {
 	// Run is a task to start at the lowest priority whenever edits pause.
 	Run string
+	// Scan answers each check from a stat of every file, which also finds the few changes that raise no event.
+	Scan bool
 	// Actor, Session and Agent say whose jobs those are.
 	Actor, Session string
 	Agent          bool
@@ -73,7 +75,7 @@ type watcher struct {
 
 // Run watches until ctx ends, it is stopped, its tree or its state is gone, or it has been idle for long.
 func Run(ctx context.Context, p *check.Project, c *client.Client, opts Options) error {
-	held, err := claim(ctx, p, Status{PID: os.Getpid(), Root: p.Root, Dir: p.Dir, Run: opts.Run})
+	held, err := claim(ctx, p, Status{PID: os.Getpid(), Root: p.Root, Dir: p.Dir, Run: opts.Run, Scan: opts.Scan})
 	if err != nil {
 		return err
 	}
@@ -132,9 +134,14 @@ func (w *watcher) wake() {
 func (w *watcher) Stop() { w.stop() }
 
 // Catch returns a snapshot that holds every change made before the call.
-func (w *watcher) Catch(ctx context.Context) (*worktree.Snapshot, error) {
+func (w *watcher) Catch(ctx context.Context) (*worktree.Snapshot, error) { return w.catch(ctx, w.Scan) }
+
+func (w *watcher) catch(ctx context.Context, everything bool) (*worktree.Snapshot, error) {
 	w.scanMu.Lock()
 	defer w.scanMu.Unlock()
+	if everything {
+		w.events.lose()
+	}
 	snap, err := w.project.Tree.Scan(ctx, worktree.ScanOptions{Only: w.events.take(ctx), Enter: w.events.watch})
 	if err != nil {
 		w.events.lose()
@@ -195,7 +202,7 @@ func (w *watcher) unwanted(held *claimed) string {
 // refresh reports whether the tree has changed. Events of ignored files, such
 // as a log that grows for ever, therefore never hold back a job.
 func (w *watcher) refresh(ctx context.Context) bool {
-	snap, err := w.Catch(ctx)
+	snap, err := w.catch(ctx, false)
 	if w.failed(ctx, "scan", err) || w.latest != nil && snap.Root() == w.latest.Root() {
 		return false
 	}
