@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -108,7 +109,6 @@ func printLog(size int64) string {
 }
 
 func (b *bench) grep() error {
-	const pattern = "(error|panic): code [0-9]+"
 	line := printLog(200e6)
 	dir, err := b.project("grep", line)
 	if err != nil {
@@ -117,26 +117,34 @@ func (b *bench) grep() error {
 	if _, err := b.command(b.work, "sh", "-c", "{ "+line+"; } >log").run(); err != nil {
 		return err
 	}
-	theirs, err := b.median(b.command(b.work, "grep", "-E", pattern, "log"), nil)
-	if err != nil {
-		return err
-	}
 	return b.withCell(func(c *cell) error {
 		if _, err := c.cli(dir, "ci", "check").run(); err != nil {
 			return err
 		}
-		search := c.cli(dir, "ci", "logs", "last", "--all", "--grep", pattern)
-		var found api.LogSlice
-		if err := decode(search, &found); err != nil {
-			return err
-		}
-		if len(found.Parts) == 0 || !strings.Contains(found.Parts[0].Text, "4711") {
-			return fmt.Errorf("the search found %v", found.Parts)
-		}
-		ours, err := b.median(search, nil)
-		if err == nil {
-			report(fmt.Sprintf("logs --grep on %d MB", (found.TotalBytes+5e5)/1e6), "ms", ours, 2, figure{"grep -E on 200 MB", theirs})
-		}
-		return err
+		return errors.Join(
+			c.compareGrep(dir, "words", "(error|panic): code [0-9]+"),
+			c.compareGrep(dir, "a common word", "(compiling|code) [0-9]{4}"),
+			c.compareGrep(dir, "no literal", "[[:space:]][1-9][0-9]{3}$"))
 	})
+}
+
+// compareGrep takes a pattern that only the last line matches.
+func (c *cell) compareGrep(dir, name, pattern string) error {
+	theirs, err := c.median(c.command(c.work, "grep", "-E", pattern, "log").with("LC_ALL=C"), nil)
+	if err != nil {
+		return err
+	}
+	search := c.cli(dir, "ci", "logs", "last", "--all", "--grep", pattern)
+	var found api.LogSlice
+	if err := decode(search, &found); err != nil {
+		return err
+	}
+	if len(found.Parts) == 0 || !strings.Contains(found.Parts[0].Text, "4711") {
+		return fmt.Errorf("the search for %s found %v", pattern, found.Parts)
+	}
+	ours, err := c.median(search, nil)
+	if err == nil {
+		report(fmt.Sprintf("logs --grep on %d MB, %s", (found.TotalBytes+5e5)/1e6, name), "ms", ours, 2, figure{"grep -E on 200 MB", theirs})
+	}
+	return err
 }

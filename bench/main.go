@@ -36,6 +36,9 @@ type bench struct {
 	runs       int
 	peers      []string
 	jobs       int
+	tests      int
+	tasks      int
+	targets    int
 	largeBytes int64
 	reapi      reapiPeer
 }
@@ -55,6 +58,7 @@ func rows() []row {
 		{"hook", (*bench).hook},
 		{"jobs", (*bench).storedJobs},
 		{"grep", (*bench).grep},
+		{"interfaces", (*bench).interfaces},
 		{"memory", (*bench).memory},
 	}, shapes()...)
 }
@@ -81,6 +85,9 @@ func run(ctx context.Context) error {
 	peers := flag.String("peers", "turbo,nx", "peers of the check loop; empty for none")
 	flag.IntVar(&b.runs, "runs", 15, "timed runs of each case")
 	flag.IntVar(&b.jobs, "jobs", 100_000, "stored jobs in the row jobs")
+	flag.IntVar(&b.tests, "tests", 10_000, "tests of the large job in the row interfaces")
+	flag.IntVar(&b.tasks, "tasks", 200, "tasks in the row tasks")
+	flag.IntVar(&b.targets, "targets", 1000, "packages in the row targets")
 	flag.Int64Var(&b.largeBytes, "large", 4<<30, "bytes of the blob and the log in the row memory")
 	flag.StringVar(&b.cache, "dir", filepath.Join(userCache, "ciresk-bench"), "where trees and peers are kept")
 	flag.StringVar(&b.ciresk, "ciresk", "", "a built binary to measure (default: build this repository)")

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -23,6 +24,8 @@ type command struct {
 	args  []string
 	env   []string
 	stdin string
+	// status is the exit status of a run that went as it should.
+	status int
 }
 
 // command passes on no setting that would point Ciresk at the user's own cell or budget.
@@ -36,6 +39,11 @@ func (b *bench) command(dir string, args ...string) command {
 
 func (c command) with(env ...string) command {
 	c.env = slices.Concat(c.env, env)
+	return c
+}
+
+func (c command) exiting(status int) command {
+	c.status = status
 	return c
 }
 
@@ -53,20 +61,26 @@ type outcome struct {
 	state  *os.ProcessState
 }
 
-func (c command) run() (outcome, error) {
+func (c command) process() *exec.Cmd {
 	cmd := exec.CommandContext(c.ctx, c.args[0], c.args[1:]...)
+	cmd.Dir, cmd.Env = c.dir, c.env
+	return cmd
+}
+
+func (c command) run() (outcome, error) {
+	cmd := c.process()
 	var stdout, stderr bytes.Buffer
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = c.dir, c.env, &stdout, &stderr
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	if c.stdin != "" {
 		cmd.Stdin = strings.NewReader(c.stdin)
 	}
 	start := time.Now()
 	err := cmd.Run()
 	o := outcome{stdout.String(), time.Since(start), cmd.ProcessState}
-	if err != nil {
-		err = fmt.Errorf("%s: %w\n%.2000s%.2000s", strings.Join(c.args, " "), err, o.stdout, stderr.String())
+	if o.state.ExitCode() == c.status {
+		return o, nil
 	}
-	return o, err
+	return o, fmt.Errorf("%s: %w\n%.2000s%.2000s", strings.Join(c.args, " "), cmp.Or(err, errors.New("exit status 0")), o.stdout, stderr.String())
 }
 
 func (c command) output() (string, error) {

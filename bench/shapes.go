@@ -44,6 +44,8 @@ func shapes() []row {
 		}),
 		{"switch", (*bench).branchSwitch},
 		{"worktrees", (*bench).worktrees},
+		{"tasks", (*bench).manyTasks},
+		{"targets", (*bench).manyTargets},
 	}
 }
 
@@ -53,15 +55,19 @@ func shape(name, label string, fill func(b *bench, dir string) error) row {
 		if err != nil {
 			return err
 		}
-		watched, peers, err := b.compareLoop(label, t)
-		if err != nil {
-			return err
-		}
-		for i, change := range loopCases {
-			report(label+", watched, "+change, "ms", watched[i], 0.5, peers[i]...)
-		}
-		return nil
+		return b.compareShape(label, t)
 	}}
+}
+
+func (b *bench) compareShape(label string, t tree) error {
+	watched, peers, err := b.compareLoop(label, t)
+	if err != nil {
+		return err
+	}
+	for i, change := range loopCases {
+		report(label+", watched, "+change, "ms", watched[i], 0.5, peers[i]...)
+	}
+	return nil
 }
 
 // branchSwitch goes back and forth between branches that differ in 5,000 of 10,000 files, and edits one more.

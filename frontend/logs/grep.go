@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"regexp/syntax"
 	"strings"
 
 	"github.com/ciresk/ciresk/frontend/api"
@@ -23,9 +24,10 @@ const (
 
 // A search finds lines a block at a time.
 type search struct {
-	re      *regexp.Regexp
-	hints   *hints
-	context int
+	re        *regexp.Regexp
+	automaton *automaton
+	hints     *hints
+	context   int
 }
 
 func newSearch(pattern string, context int) (*search, error) {
@@ -36,7 +38,13 @@ func newSearch(pattern string, context int) (*search, error) {
 	if err != nil {
 		return nil, api.Errorf(api.CodeUsage, "%v; use RE2 syntax, with a backslash before literal punctuation", err)
 	}
-	return &search{re: re, hints: newHints(pattern), context: min(context, maxContext)}, nil
+	parsed, err := syntax.Parse(pattern, syntax.Perl)
+	if err != nil {
+		return nil, err
+	}
+	parsed = parsed.Simplify()
+	a, err := newAutomaton(re, parsed)
+	return &search{re: re, automaton: a, hints: newHints(parsed), context: min(context, maxContext)}, err
 }
 
 // from is a taker of matching lines and their context.
@@ -124,7 +132,7 @@ func (p *printer) block(block []byte, at int, offset int64) (stop int, full bool
 			line = []byte(plaintext.Clean(string(line)))
 		}
 		switch {
-		case p.re.Match(line):
+		case p.automaton.match(line):
 			if !p.match(block, at, end, offset) {
 				return at, true
 			}

@@ -11,8 +11,7 @@ import (
 const maxHints = 16
 
 // Hints are strings of which every match of a pattern holds one. Looking for
-// them first skips most of a log at the speed of bytes.Index, which is about a
-// hundred times that of the regexp package.
+// them first skips most of a log at the speed of bytes.Index.
 type hints struct {
 	words [][]byte
 	// fold says that the words are lower case and stand for any case.
@@ -24,13 +23,9 @@ type hints struct {
 }
 
 // newHints returns nil for a pattern that has none.
-func newHints(pattern string) *hints {
-	re, err := syntax.Parse(pattern, syntax.Perl)
-	if err != nil {
-		return nil
-	}
+func newHints(re *syntax.Regexp) *hints {
 	h := &hints{}
-	words := h.required(re.Simplify())
+	words := h.required(re)
 	if words == nil {
 		return nil
 	}
