@@ -21,6 +21,7 @@ var version string
 
 func main() {
 	sandbox.Main()
+	paceCollector()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // A second signal ends the program at once.
 	os.Exit(program().Run(ctx, os.Args[1:]))

@@ -6,7 +6,10 @@ import (
 	"encoding/hex"
 	"fmt"
 	"io"
+	"runtime"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
@@ -197,7 +200,7 @@ func (c *commitReader) hashFiles() error {
 	if err := c.findConverted(c.unread, func(f File) bool { return c.waiting[f.Path].kind == merkle.File }); err != nil {
 		return err
 	}
-	return c.read(c.unread, func(f File, r io.Reader) error {
+	return c.read(c.notOnDisk(), func(f File, r io.Reader) error {
 		e := c.waiting[f.Path]
 		if e.set(converted, f.converted); e.kind == merkle.File {
 			return e.hash(c.importer.ctx, r, c.now)
@@ -208,6 +211,49 @@ func (c *commitReader) hashFiles() error {
 		}
 		return err
 	})
+}
+
+// notOnDisk hashes the files that lie in the working tree just as the commit has
+// them, which is several times quicker than git unpacks them. It returns the rest.
+func (c *commitReader) notOnDisk() []File {
+	found := make([]bool, len(c.unread))
+	var next atomic.Int64
+	var readers sync.WaitGroup
+	for range min(runtime.GOMAXPROCS(0), len(c.unread)) {
+		readers.Go(func() {
+			for i := next.Add(1) - 1; i < int64(len(found)) && c.importer.ctx.Err() == nil; i = next.Add(1) - 1 {
+				found[i] = c.hashFromDisk(c.unread[i])
+			}
+		})
+	}
+	readers.Wait()
+	var rest []File
+	for i, f := range c.unread {
+		if !found[i] {
+			rest = append(rest, f)
+		}
+	}
+	return rest
+}
+
+// hashFromDisk goes by the object id of the very bytes that it hashes, so it trusts no time and no index.
+func (c *commitReader) hashFromDisk(f File) bool {
+	e, path := *c.waiting[f.Path], c.abs(f.Path)
+	st, err := statPath(path)
+	if err != nil || st.kind != merkle.File || e.kind != merkle.File || f.converted {
+		return false
+	}
+	content, err := workingFolder.file(path)
+	if err != nil {
+		return false
+	}
+	defer content.Close()
+	id := c.newBlobID(st.size)
+	if e.hash(c.importer.ctx, io.TeeReader(io.LimitReader(content, st.size), id), c.now) != nil || !bytes.Equal(id.Sum(nil), f.object[:c.idSize]) {
+		return false
+	}
+	*c.waiting[f.Path] = e
+	return true
 }
 
 const maxTarget = 4095

@@ -55,6 +55,14 @@ func TestCommitsAgreeWithClonesAfterRandomChanges(t *testing.T) {
 	wantCheckout(r, commits[0])
 }
 
+func TestACommitIsNotTakenFromFilesThatDifferOnDisk(t *testing.T) {
+	r := newRepo(t, "same", "one\n", "edited", "two\n", "grown", "three\n", "gone", "four\n")
+	commit := r.Commit()
+	r.Write("edited", "TWO\n", "grown", "three\nmore\n")
+	must(t, os.Remove(r.Path("gone")))
+	wantCheckout(r, commit)
+}
+
 func TestACommitIsConvertedByItsOwnAttributes(t *testing.T) {
 	r := newRepo(t, "sub/a.bat", "one\n", "sub/b.id", "$Id$\n", "sub/c.up", "quiet\n", "sub/plain", "two\n")
 	filter := "filter.up.smudge=tr a-z A-Z"

@@ -2,7 +2,11 @@ package worktree
 
 import (
 	"context"
+	"crypto/sha1"
+	"crypto/sha256"
 	"encoding/hex"
+	"fmt"
+	"hash"
 	"io"
 	"os"
 	"path/filepath"
@@ -69,6 +73,16 @@ func (o *objects) close() {
 }
 
 func (o *objects) name(id stamp) string { return hex.EncodeToString(id[:o.idSize]) }
+
+// newBlobID returns a hash that turns content of that size into its object id.
+func (o *objects) newBlobID(size int64) hash.Hash {
+	id := sha1.New()
+	if o.idSize != sha1Size {
+		id = sha256.New()
+	}
+	fmt.Fprintf(id, "blob %d\x00", size)
+	return id
+}
 
 func (o *objects) local(f File) string {
 	return strings.TrimPrefix(f.Path[len(o.checkout.path):], "/")

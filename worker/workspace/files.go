@@ -12,27 +12,60 @@ import (
 	"github.com/ciresk/ciresk/cas/merkle"
 )
 
-// create writes a new file and returns its stamp. Unless newerThan is zero, the file's time is after it.
-func (w *Workspace) create(dir *os.Root, name string, executable bool, newerThan time.Time, content io.Reader) (stamp uint64, err error) {
-	mode := fs.FileMode(0o644)
-	if executable {
+// A draft is a file to write.
+type draft struct {
+	name       string
+	executable bool
+	// over is the stamp of the file that has the name now, or zero if none has.
+	over uint64
+	// newerThan, unless it is zero, is a time that the file's must be after.
+	newerThan time.Time
+}
+
+// openDraft writes over a file only while it is as the worker left it, and so has
+// no other name. That costs a third of removing it and making another.
+func (w *Workspace) openDraft(dir *os.Root, d draft, mode fs.FileMode) (f *os.File, size int64, err error) {
+	if d.over != 0 {
+		if f, err := dir.OpenFile(d.name, os.O_WRONLY|nonblocking, 0); err == nil {
+			if info, err := f.Stat(); err == nil && stampsLinks && stampOf(info) == d.over {
+				return f, info.Size(), nil
+			}
+			f.Close()
+		}
+		if err := w.pool.trash.discard(dir, d.name); err != nil {
+			return nil, 0, err
+		}
+	}
+	f, err = dir.OpenFile(d.name, os.O_WRONLY|os.O_CREATE|os.O_EXCL|nonblocking, mode)
+	if o := w.pool.options; err == nil && o.OtherOwner {
+		if err := f.Chown(o.Owner, o.Owner); err != nil {
+			return nil, 0, errors.Join(err, f.Close())
+		}
+	}
+	return f, 0, err
+}
+
+// write returns the file's stamp.
+func (w *Workspace) write(dir *os.Root, d draft, content io.Reader) (stamp uint64, err error) {
+	name, newerThan, mode := d.name, d.newerThan, fs.FileMode(0o644)
+	if d.executable {
 		mode = 0o755
 	}
-	f, err := dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL|nonblocking, mode)
+	f, oldSize, err := w.openDraft(dir, d, mode)
 	if err != nil {
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, f.Close()) }()
-	if _, err := io.Copy(f, content); err != nil {
+	// Cutting comes last, since ext4 flushes a file that was emptied and then written.
+	size, err := io.Copy(f, content)
+	if err == nil && size < oldSize {
+		err = f.Truncate(size)
+	}
+	if err != nil {
 		return 0, err
 	}
-	if o := w.pool.options; o.OtherOwner {
-		if err := f.Chown(o.Owner, o.Owner); err != nil {
-			return 0, err
-		}
-	}
 	info, err := f.Stat()
-	if err == nil && hasModes && info.Mode() != mode { // the worker's umask
+	if err == nil && hasModes && info.Mode() != mode { // the worker's umask, or the old file's mode
 		if err = f.Chmod(mode); err == nil {
 			info, err = f.Stat()
 		}

@@ -9,6 +9,8 @@ import (
 
 const (
 	hasModes = true
+	// stampsLinks says that a second name for a file changes its stamp.
+	stampsLinks = true
 	// nonblocking spares four system calls a file, and never waits on a pipe.
 	nonblocking = syscall.O_NONBLOCK
 )

@@ -9,6 +9,7 @@ import (
 
 const (
 	hasModes    = false
+	stampsLinks = false
 	nonblocking = 0
 )
 

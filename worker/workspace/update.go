@@ -39,13 +39,15 @@ type update struct {
 	files   []pending
 	linked  []string // where the links that came or went lead
 	renewed map[pending]bool
+	// outdated holds the stamps of the files that are left to be written over.
+	outdated map[pending]uint64
 
 	bereft       []*folder // those that lost a compiled source
 	rulesChanged bool
 }
 
 func (w *Workspace) newUpdate(blobs cas.Blobs) *update {
-	return &update{Workspace: w, blobs: blobs, dirs: map[cas.Digest][]merkle.Entry{}, renewed: map[pending]bool{}}
+	return &update{Workspace: w, blobs: blobs, dirs: map[cas.Digest][]merkle.Entry{}, renewed: map[pending]bool{}, outdated: map[pending]uint64{}}
 }
 
 // A pending file is entry i of a folder.
@@ -178,10 +180,15 @@ func (u *update) arrange(dir *os.Root, f *folder, want cas.Digest) error {
 		if !replaced {
 			u.noteGone(f, i)
 		}
-		if replaced && (was.stamp != 0 && entries[next] == old || was.sub != nil && entries[next].Kind == merkle.Dir) {
+		switch {
+		case replaced && (was.stamp != 0 && entries[next] == old || was.sub != nil && entries[next].Kind == merkle.Dir):
 			slots[next] = was
-		} else if err := u.remove(dir, f, i); err != nil {
-			return err
+		case replaced && was.stamp != 0 && old.Kind == merkle.File && entries[next].Kind == merkle.File && entries[next].Digest.Size > 0:
+			u.outdated[pending{f, next}] = was.stamp
+		default:
+			if err := u.remove(dir, f, i); err != nil {
+				return err
+			}
 		}
 	}
 	f.digest, f.entries, f.slots, f.incomplete = want, entries, slots, true
@@ -308,7 +315,8 @@ func (u *update) writeBatch(ctx context.Context, batch []pending) error {
 			dirs[p.in] = dir
 		}
 		e := p.in.entries[p.i]
-		if p.in.slots[p.i].stamp, diskErr = u.create(dir, e.Name, e.Executable, u.built, content); diskErr != nil {
+		d := draft{name: e.Name, executable: e.Executable, over: u.outdated[p], newerThan: u.built}
+		if p.in.slots[p.i].stamp, diskErr = u.write(dir, d, content); diskErr != nil {
 			diskErr = fmt.Errorf("write input %q: %w", merkle.Join(p.in.path, e.Name), diskErr)
 		}
 		return diskErr

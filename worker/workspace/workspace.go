@@ -256,7 +256,7 @@ func (w *Workspace) furnish(dir *os.Root, p string, content []byte) error {
 		if err := removeAll(dir, name); err != nil {
 			return err
 		}
-		_, err := w.create(dir, name, false, time.Time{}, bytes.NewReader(content))
+		_, err := w.write(dir, draft{name: name}, bytes.NewReader(content))
 		return err
 	}
 	if err := w.ensureFolder(dir, name); err != nil {

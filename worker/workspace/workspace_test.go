@@ -190,6 +190,22 @@ func TestAnInputThatWasChangedAndChangedBackGetsANewTime(t *testing.T) {
 	}
 }
 
+func TestAnEditDoesNotReachAnotherNameOfTheOldFile(t *testing.T) {
+	b := newBench(t, testOptions(), "target")
+	b.update(tree{"by-command": "old", "unseen": "old", "plain": "#!a longer text"})
+	b.command(func() {
+		b.write("target/built", "")
+		must(t, os.Link(b.path("by-command"), b.path("target/by-command")))
+	})
+	must(t, os.Link(b.path("unseen"), b.path("target/unseen")))
+	inputs := tree{"by-command": "new", "unseen": "new", "plain": "short"}
+	b.update(inputs)
+	maps.Copy(inputs, tree{"target/built": "", "target/by-command": "old", "target/unseen": "old"})
+	if got, want := fixture.Describe(t, b.TreeDir()), expected(inputs); !maps.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func TestKeptFoldersStayAndTheirInputsFollowTheTree(t *testing.T) {
 	b := newBench(t, testOptions(), "target", "build/cache")
 	b.update(tree{"target/tracked": "1", "target/sub/gone": "g"})
