@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 
 	repb "github.com/bazelbuild/remote-apis/build/bazel/remote/execution/v2"
 
@@ -30,6 +31,27 @@ type evidence struct {
 	Total  int      `json:"total,omitempty"`
 	Failed int      `json:"failed,omitempty"`
 	Notes  []string `json:"-"`
+
+	indexOnce sync.Once
+	index     map[testID]showing
+}
+
+// A showing is how a test did. It can be both, since a name may occur twice.
+type showing struct{ passed, failed bool }
+
+// about is for evidence that no longer changes. History asks it of many runs, for each page.
+func (e *evidence) about(test testID) showing {
+	e.indexOnce.Do(func() {
+		e.index = make(map[testID]showing, len(e.Tests))
+		for _, t := range e.Tests {
+			was := e.index[idOf(t)]
+			e.index[idOf(t)] = showing{
+				passed: was.passed || t.Status == api.TestPassed || t.Status == api.TestFlaky,
+				failed: was.failed || t.Status == api.TestFailed,
+			}
+		}
+	})
+	return e.index[test]
 }
 
 func evidenceFrom(found *report.Evidence) *evidence {

@@ -25,7 +25,7 @@ type past struct {
 
 // An outcome is what one run proves about tests.
 type outcome struct {
-	passed, failed map[testID]api.Test
+	shards []*evidence
 	// clean says that nothing that the failing run covers failed in this one.
 	clean bool
 }
@@ -36,7 +36,7 @@ func (s *Service) outcomeOf(ctx context.Context, org string, t *taskRecord) outc
 	if err != nil {
 		e = &evidence{}
 	}
-	return outcome{passed: e.with(api.TestPassed, api.TestFlaky), failed: e.with(api.TestFailed)}
+	return outcome{shards: []*evidence{e}}
 }
 
 // repeatsOf returns a task's other runs with the same action and tools.
@@ -57,18 +57,14 @@ func (s *Service) pastOf(ctx context.Context, rec *record, t *taskRecord, base [
 	}
 	for _, job := range base {
 		// A test may move between shards, so they are judged as one.
-		all := outcome{passed: map[testID]api.Test{}, failed: map[testID]api.Test{}, clean: covers(job, rec)}
-		shards := 0
+		all := outcome{clean: covers(job, rec)}
 		for i := range job.Tasks {
 			if other := &job.Tasks[i]; other.Of == t.Of {
-				o := s.outcomeOf(ctx, rec.Org, other)
-				maps.Copy(all.passed, o.passed)
-				maps.Copy(all.failed, o.failed)
+				all.shards = append(all.shards, s.outcomeOf(ctx, rec.Org, other).shards...)
 				all.clean = all.clean && other.State == api.Succeeded
-				shards++
 			}
 		}
-		if shards > 0 {
+		if len(all.shards) > 0 {
 			p.base = append(p.base, all)
 		}
 	}
@@ -85,12 +81,10 @@ func covers(job, rec *record) bool {
 
 func (p past) history(test testID) api.History {
 	passedIn := func(o outcome) bool {
-		_, ok := o.passed[test]
-		return ok || o.clean
+		return o.clean || slices.ContainsFunc(o.shards, func(e *evidence) bool { return e.about(test).passed })
 	}
 	failedIn := func(o outcome) bool {
-		_, ok := o.failed[test]
-		return ok
+		return slices.ContainsFunc(o.shards, func(e *evidence) bool { return e.about(test).failed })
 	}
 	switch {
 	case slices.ContainsFunc(p.repeats, passedIn):
@@ -173,7 +167,7 @@ func (s *Service) newlyFlaky(ctx context.Context, rec *record, t *taskRecord) []
 		now, before := s.outcomeOf(ctx, rec.Org, t), s.outcomeOf(ctx, rec.Org, repeats[0].taskRecord)
 		now.clean, before.clean = t.State == api.Succeeded, repeats[0].State == api.Succeeded
 		for _, pair := range [][2]outcome{{now, before}, {before, now}} {
-			for id, test := range pair[0].failed {
+			for id, test := range pair[0].shards[0].with(api.TestFailed) {
 				if (past{repeats: pair[1:]}).history(id) == api.HistoryFlaky {
 					flaky[id] = test
 				}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -36,9 +37,23 @@ var (
 	historyOrder = []api.History{api.HistoryNew, api.HistoryUnknown, api.HistoryFlaky, api.HistoryFailingOnBase}
 )
 
+// Tests are shown a group at a time, and within one as they ran.
+type testGroup struct {
+	status  api.TestStatus
+	history api.History
+}
+
+func (g testGroup) compare(other testGroup) int {
+	return cmp.Or(
+		slices.Index(statusOrder, g.status)-slices.Index(statusOrder, other.status),
+		slices.Index(historyOrder, g.history)-slices.Index(historyOrder, other.history),
+	)
+}
+
 // gather collects from the tasks that want accepts. Failing tests get their history.
 func (s *Service) gather(ctx context.Context, rec *record, j *job, want func(*taskRecord) bool, passingToo bool) (results, error) {
 	var all results
+	groups := map[testGroup][]api.Test{}
 	base, err := s.baseJobs(rec)
 	if err != nil {
 		return all, err
@@ -64,19 +79,17 @@ func (s *Service) gather(ctx context.Context, rec *record, j *job, want func(*ta
 			} else if !passingToo {
 				continue
 			}
-			all.tests = append(all.tests, test)
+			group := testGroup{test.Status, test.History}
+			groups[group] = append(groups[group], test)
 		}
 		for _, d := range e.Diagnostics {
 			d.Task = t.Of
 			all.diagnostics = append(all.diagnostics, d)
 		}
 	}
-	slices.SortStableFunc(all.tests, func(a, b api.Test) int {
-		return cmp.Or(
-			slices.Index(statusOrder, a.Status)-slices.Index(statusOrder, b.Status),
-			slices.Index(historyOrder, a.History)-slices.Index(historyOrder, b.History),
-		)
-	})
+	for _, group := range slices.SortedFunc(maps.Keys(groups), testGroup.compare) {
+		all.tests = append(all.tests, groups[group]...)
+	}
 	all.diagnostics = distinct(all.diagnostics)
 	return all, nil
 }
@@ -99,7 +112,7 @@ func distinct(diagnostics []api.Diagnostic) []api.Diagnostic {
 	return merged
 }
 
-func (s *Service) gatherPage(ctx context.Context, req api.PageRequest) (*record, results, error) {
+func (s *Service) gatherPage(ctx context.Context, req api.PageRequest, passingToo bool) (*record, results, error) {
 	rec, j, err := s.find(ctx, api.ScopeJobsRead, req.JobID)
 	if err == nil {
 		err = rec.checkTask(req.Task)
@@ -107,13 +120,13 @@ func (s *Service) gatherPage(ctx context.Context, req api.PageRequest) (*record,
 	if err != nil {
 		return nil, results{}, err
 	}
-	all, err := s.gather(ctx, rec, j, func(t *taskRecord) bool { return t.is(req.Task) }, true)
+	all, err := s.gather(ctx, rec, j, func(t *taskRecord) bool { return t.is(req.Task) }, passingToo)
 	return rec, all, err
 }
 
 // Tests returns a page of a job's test cases, failing first.
 func (s *Service) Tests(ctx context.Context, req api.PageRequest) (api.Reply[api.TestPage], error) {
-	rec, all, err := s.gatherPage(ctx, req)
+	rec, all, err := s.gatherPage(ctx, req, true)
 	if err != nil {
 		return api.Reply[api.TestPage]{}, err
 	}
@@ -128,7 +141,7 @@ func (s *Service) Tests(ctx context.Context, req api.PageRequest) (api.Reply[api
 
 // Warnings returns a page of what compilers and linters said, errors first.
 func (s *Service) Warnings(ctx context.Context, req api.PageRequest) (api.Reply[api.WarningPage], error) {
-	rec, all, err := s.gatherPage(ctx, req)
+	rec, all, err := s.gatherPage(ctx, req, false)
 	if err != nil {
 		return api.Reply[api.WarningPage]{}, err
 	}
