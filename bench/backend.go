@@ -2,7 +2,6 @@ package main
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strings"
 )
@@ -48,13 +47,9 @@ func (b *bench) load(program string, server reapiPeer) (results []loadResult, er
 	return results, nil
 }
 
-// backend gives no targets, because those depend on which server the peer is.
+// backend takes the servers in turn, round after round. It gives no targets, because those depend on which server a peer is.
 func (b *bench) backend() error {
 	program, err := b.build(b.source, "./bench/reapiload")
-	if err != nil {
-		return err
-	}
-	theirs, err := b.load(program, b.reapi)
 	if err != nil {
 		return err
 	}
@@ -63,19 +58,41 @@ func (b *bench) backend() error {
 		if err != nil {
 			return err
 		}
-		ours, err := b.load(program, reapiPeer{address: c.GRPC, token: token})
-		for i, r := range ours {
-			value, unit := r.headline()
-			switch {
-			case r.Error != "":
-				err = errors.Join(err, fmt.Errorf("%s: %s", r.Workload, r.Error))
-			case i >= len(theirs) || theirs[i].Error != "":
-				report(r.Workload+" (failed on the peer)", unit, value, 0)
-			default:
-				peer, _ := theirs[i].headline()
-				report(r.Workload, unit, value, 0, figure{b.reapi.address, peer})
+		servers := []reapiPeer{{address: c.GRPC, token: token}}
+		for _, address := range list(b.reapi.address) {
+			servers = append(servers, reapiPeer{address: address, token: b.reapi.token, instance: b.reapi.instance})
+		}
+		type sample struct{ server, workload string }
+		values := map[sample][]float64{}
+		var workloads []loadResult
+		for range b.slowRuns() {
+			for i, server := range servers {
+				results, err := b.load(program, server)
+				if err != nil {
+					return err
+				}
+				if i == 0 {
+					workloads = results
+				}
+				for _, r := range results {
+					if value, _ := r.headline(); r.Error == "" {
+						values[sample{server.address, r.Workload}] = append(values[sample{server.address, r.Workload}], value)
+					} else if i == 0 {
+						return fmt.Errorf("%s: %s", r.Workload, r.Error)
+					}
+				}
 			}
 		}
-		return err
+		for _, r := range workloads {
+			var figures []figure
+			for _, server := range servers {
+				if got := values[sample{server.address, r.Workload}]; len(got) > 0 {
+					figures = append(figures, figure{server.address, middle(got)})
+				}
+			}
+			_, unit := r.headline()
+			report(r.Workload, unit, figures[0].value, 0, figures[1:]...)
+		}
+		return nil
 	})
 }

@@ -30,16 +30,12 @@ func (b *bench) compareBuild(name, dir, line, file string, keep ...string) error
 		return writeFiles(dir, file, number.ReplaceAllString(string(source), strconv.FormatInt(time.Now().UnixNano(), 10)+"; // edited"))
 	}
 	return b.withCell(func(c *cell) error {
-		byHand, err := b.median(b.command(dir, "bash", "-c", line), edit)
-		if err != nil {
-			return err
-		}
 		check := c.cli(dir, "ci", "check")
-		ours, err := b.median(check, edit)
+		ms, err := b.medians(edit, check, b.command(dir, "bash", "-c", line))
 		if err != nil {
 			return err
 		}
-		report(name, "ms", ours, 1.1, figure{"by hand, warm", byHand})
+		report(name, "ms", ms[0], 1.1, figure{"by hand, warm", ms[1]})
 		return errors.Join(edit(), expect(check, 1))
 	})
 }

@@ -34,19 +34,15 @@ func (b *bench) hook() error {
 	// These take milliseconds, so they need many runs and can afford them.
 	often := *b
 	often.runs *= 10
-	floor, err := often.median(b.command(dir, empty), nil)
-	if err != nil {
-		return err
-	}
 	cwd, _ := json.Marshal(dir)
 	for _, args := range [][]string{{"pretooluse"}, {"pretooluse", "--full"}, {"guard"}} {
 		hook := b.command(dir, append([]string{b.ciresk, "ci", "hook"}, args...)...).with("CIRESK_HOME=" + filepath.Join(b.work, "hook-home"))
 		hook.stdin = fmt.Sprintf(`{"hook_event_name": "PreToolUse", "session_id": "bench", "cwd": %s, "tool_name": "Bash", "tool_input": {"command": "git status && ls -l"}}`, cwd)
-		ms, err := often.median(hook, nil)
+		ms, err := often.medians(nil, hook, b.command(dir, empty))
 		if err != nil {
 			return err
 		}
-		report("hook "+strings.Join(args, " "), "ms", ms, 6, figure{"an empty Go program", floor})
+		report("hook "+strings.Join(args, " "), "ms", ms[0], 6, figure{"an empty Go program", ms[1]})
 	}
 	return nil
 }

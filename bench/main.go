@@ -91,7 +91,7 @@ func run(ctx context.Context) error {
 	flag.Int64Var(&b.largeBytes, "large", 4<<30, "bytes of the blob and the log in the row memory")
 	flag.StringVar(&b.cache, "dir", filepath.Join(userCache, "ciresk-bench"), "where trees and peers are kept")
 	flag.StringVar(&b.ciresk, "ciresk", "", "a built binary to measure (default: build this repository)")
-	flag.StringVar(&b.reapi.address, "reapi", "", "`HOST:PORT` of a running REAPI server to compare the backend with")
+	flag.StringVar(&b.reapi.address, "reapi", "", "`HOST:PORT` of each running REAPI server to compare the backend with, comma-separated")
 	flag.StringVar(&b.reapi.token, "reapi-token", "", "its bearer token")
 	flag.StringVar(&b.reapi.instance, "reapi-instance", "", "its instance name")
 	flag.StringVar(&b.reapi.workloads, "reapi-workload", "all", "workloads of bench/reapiload to run")

@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/ciresk/ciresk/frontend/api"
+	"github.com/ciresk/ciresk/frontend/worktree"
 )
 
 // manyTasks gives Ciresk and turbo the same tasks, each with a folder of 100 files as its inputs.
@@ -71,4 +73,55 @@ func (b *bench) manyTargets() error {
 		}
 		return err
 	})
+}
+
+// madeFolder times a task after which file events are not proof enough, so that the worker checks every input.
+func (b *bench) madeFolder() error {
+	for _, n := range b.sizes {
+		t, err := b.monorepo(n)
+		if err == nil {
+			err = writeFiles(t.dir, ".ciresk/ci.yaml", trueManifest+"  folder:\n    run: mkdir made\n")
+		}
+		if err != nil {
+			return err
+		}
+		err = b.withCell(func(c *cell) error {
+			ms, err := b.medians(t.edit, c.cli(t.dir, "ci", "run", "folder", "--wait"), c.cli(t.dir, "ci", "check"))
+			if err == nil {
+				report(fmt.Sprint(n, " files, one edit, mkdir"), "ms", ms[0], 0, figure{"itself with true", ms[1]})
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// baseCommit times the first reading of a commit, which the choice of targets and a failing test's history need.
+func (b *bench) baseCommit() error {
+	for _, n := range b.sizes {
+		t, err := b.monorepo(n)
+		if err != nil {
+			return err
+		}
+		ms, err := medianOf(0, b.slowRuns(), func() (time.Duration, error) {
+			start := time.Now()
+			stateless, err := worktree.Open(t.dir, "")
+			if err != nil {
+				return 0, err
+			}
+			head, err := stateless.Head(b.ctx)
+			if err == nil {
+				_, err = stateless.Commit(b.ctx, head.Commit)
+			}
+			return time.Since(start), err
+		})
+		if err != nil {
+			return err
+		}
+		report(fmt.Sprint(n, " files, first read of a commit"), "ms", ms, 0)
+	}
+	return nil
 }

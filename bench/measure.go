@@ -93,16 +93,38 @@ const warmUps = 2
 
 // median times c in milliseconds. Before, if not nil, prepares each run and is not timed.
 func (b *bench) median(c command, before func() error) (float64, error) {
-	return medianOf(warmUps, b.runs, func() (time.Duration, error) {
-		if before != nil {
-			if err := before(); err != nil {
-				return 0, err
-			}
-		}
-		o, err := c.run()
-		return o.took, err
-	})
+	ms, err := b.medians(before, c)
+	if err != nil {
+		return 0, err
+	}
+	return ms[0], nil
 }
+
+// medians times commands in turn, so that a change in the machine's speed meets them all alike.
+func (b *bench) medians(before func() error, commands ...command) ([]float64, error) {
+	times := make([][]time.Duration, len(commands))
+	for range warmUps + b.runs {
+		for i, c := range commands {
+			if before != nil {
+				if err := before(); err != nil {
+					return nil, err
+				}
+			}
+			o, err := c.run()
+			if err != nil {
+				return nil, err
+			}
+			times[i] = append(times[i], o.took)
+		}
+	}
+	ms := make([]float64, len(commands))
+	for i := range ms {
+		ms[i] = milliseconds(middle(times[i][warmUps:]))
+	}
+	return ms, nil
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
 
 func medianOf(untimed, runs int, once func() (time.Duration, error)) (float64, error) {
 	var times []time.Duration
@@ -113,10 +135,10 @@ func medianOf(untimed, runs int, once func() (time.Duration, error)) (float64, e
 		}
 		times = append(times, took)
 	}
-	times = times[untimed:]
-	slices.Sort(times)
-	return float64(times[len(times)/2]) / float64(time.Millisecond), nil
+	return milliseconds(middle(times[untimed:])), nil
 }
+
+func middle[T cmp.Ordered](values []T) T { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
 // A figure is a measurement and whose it is.
 type figure struct {

@@ -44,6 +44,8 @@ func shapes() []row {
 		}),
 		{"switch", (*bench).branchSwitch},
 		{"worktrees", (*bench).worktrees},
+		{"folder", (*bench).madeFolder},
+		{"base", (*bench).baseCommit},
 		{"tasks", (*bench).manyTasks},
 		{"targets", (*bench).manyTargets},
 	}
