@@ -36,6 +36,8 @@ func newWorld(t *testing.T, manifest string) *world {
 		"HOME=" + w.home, "CIRESK_HOME=" + w.state, "USER=tester", "TMPDIR=" + os.TempDir(),
 		// No test may reach the keychain of whoever runs it.
 		"DBUS_SESSION_BUS_ADDRESS=unix:path=" + filepath.Join(root, "no-bus"),
+		// Under -race, each command would otherwise sleep for a second as it exits.
+		"GORACE=atexit_sleep_ms=0 log_path=" + filepath.Join(root, "race"),
 		"GIT_CONFIG_NOSYSTEM=1", "GIT_CEILING_DIRECTORIES=" + root,
 		"GIT_AUTHOR_NAME=Test", "GIT_AUTHOR_EMAIL=test@example.com", "GIT_COMMITTER_NAME=Test", "GIT_COMMITTER_EMAIL=test@example.com",
 	}
@@ -47,6 +49,10 @@ func newWorld(t *testing.T, manifest string) *world {
 			t.Logf("the local cell's log:\n%s", shorten(string(log)))
 		}
 		w.in(root).ok("cell", "stop")
+		races, _ := filepath.Glob(filepath.Join(root, "race.*"))
+		for _, report := range races {
+			t.Errorf("the binary had a data race:\n%s", shorten(w.read(report)))
+		}
 	})
 	w.git("init", "-q", "-b", "main")
 	if manifest != "" {
