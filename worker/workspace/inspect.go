@@ -39,13 +39,22 @@ type place struct {
 type activity struct {
 	// places maps each name that was used to whether it was created.
 	places map[place]bool
+	// busy holds each folder in which anything happened.
+	busy map[*folder]bool
 	// unsure is set if a change may have gone unseen.
 	unsure bool
 	// displaced is set if watches may no longer be where their folders are.
 	displaced bool
 }
 
-func (a activity) any() bool { return a.unsure || len(a.places) > 0 }
+func (a *activity) any() bool { return a.unsure || len(a.places) > 0 }
+
+func (a *activity) noteBusy(f *folder) {
+	if a.busy == nil {
+		a.busy = map[*folder]bool{}
+	}
+	a.busy[f] = true
+}
 
 func (w *Workspace) watch(f *folder) {
 	if w.watcher != nil && !w.watcher.add(f, filepath.Join(w.TreeDir(), f.path)) {
@@ -79,10 +88,13 @@ func (w *Workspace) Inspect() (*Damage, error) {
 		w.built = w.built.Add(2 * time.Second)
 	}
 	seen := w.watcher.drain()
-	if w.watcher == nil || w.mustScan || seen.unsure || w.mayHideLinks(seen) {
-		return w.scan(seen.places, seen.displaced)
+	for _, f := range w.parents {
+		seen.noteBusy(f.parent)
 	}
-	in := &inspection{Workspace: w, used: seen.places}
+	if w.watcher == nil || w.mustScan || seen.unsure || w.mayHideLinks(seen) {
+		return w.scan(seen)
+	}
+	in := &inspection{Workspace: w, seen: seen}
 	names := map[*folder][]string{}
 	for p := range seen.places {
 		names[p.in] = append(names[p.in], p.name)
@@ -125,9 +137,10 @@ func (w *Workspace) mayHideLinks(seen activity) bool {
 }
 
 // scan checks every input, and reads those that were used even if their stamps are unchanged.
-func (w *Workspace) scan(used map[place]bool, rewatch bool) (*Damage, error) {
-	in := &inspection{Workspace: w, used: used, Damage: Damage{Scanned: true}}
-	in.group.SetLimit(runtime.GOMAXPROCS(0) - 1)
+func (w *Workspace) scan(seen activity) (*Damage, error) {
+	in := &inspection{Workspace: w, seen: seen, Damage: Damage{Scanned: true}}
+	// More than the processors, so that one which finishes a folder finds another without sleeping.
+	in.group.SetLimit(min(4*runtime.GOMAXPROCS(0), 32))
 	err := restoreTop(w.tree, folderMode)
 	if err == nil {
 		err = in.scanFolder(w.tree, w.root)
@@ -135,7 +148,7 @@ func (w *Workspace) scan(used map[place]bool, rewatch bool) (*Damage, error) {
 	if err = errors.Join(err, in.group.Wait()); err != nil {
 		return nil, fmt.Errorf("scan the workspace: %w", err)
 	}
-	if rewatch {
+	if seen.displaced {
 		w.watcher.retain(func() { w.root.each(w.watch) })
 	}
 	w.watcher.drain()
@@ -145,7 +158,7 @@ func (w *Workspace) scan(used map[place]bool, rewatch bool) (*Damage, error) {
 
 type inspection struct {
 	*Workspace
-	used  map[place]bool
+	seen  activity
 	group errgroup.Group
 
 	mu sync.Mutex
@@ -172,7 +185,7 @@ func (in *inspection) scanFolder(dir *os.Root, f *folder) error {
 			return err
 		}
 	}
-	if in.kept(f.path) {
+	if in.kept(f.path) || !in.mayHoldStrays(f) {
 		return nil
 	}
 	names, err := list(dir)
@@ -182,6 +195,11 @@ func (in *inspection) scanFolder(dir *os.Root, f *folder) error {
 		}
 	}
 	return err
+}
+
+// mayHoldStrays spares most folders a listing: a write can hide behind a hard link, but a new name always raises an event.
+func (in *inspection) mayHoldStrays(f *folder) bool {
+	return in.watcher == nil || in.mustScan || in.seen.displaced || in.seen.busy[f] || in.leadsToKept(f.path)
 }
 
 func (in *inspection) examine(dir *os.Root, f *folder, name string) error {
@@ -231,7 +249,7 @@ func (in *inspection) examineInput(dir *os.Root, f *folder, i int) error {
 		return in.descend(dir, e.Name, info, s.sub)
 	}
 	stamped := exists && s.sub == nil && stampOf(info) == s.stamp
-	if _, used := in.used[place{f, e.Name}]; stamped && !used && !in.racy(info) {
+	if _, used := in.seen.places[place{f, e.Name}]; stamped && !used && !in.racy(info) {
 		return nil
 	}
 	p := merkle.Join(f.path, e.Name)

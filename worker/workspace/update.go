@@ -103,7 +103,7 @@ func (w *Workspace) mend() error {
 	if seen := w.watcher.drain(); !w.mustScan && !seen.any() {
 		return nil
 	}
-	d, err := w.scan(nil, true)
+	d, err := w.scan(activity{displaced: true})
 	if err != nil {
 		return err
 	}

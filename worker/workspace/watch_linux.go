@@ -85,6 +85,7 @@ func (w *watcher) drain() (seen activity) {
 }
 
 func (a *activity) add(f *folder, mask uint32, name string) {
+	a.noteBusy(f)
 	switch {
 	case mask&unix.IN_Q_OVERFLOW != 0:
 		a.unsure, a.displaced = true, true
