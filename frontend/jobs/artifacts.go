@@ -41,7 +41,8 @@ func (s *Service) Artifacts(ctx context.Context, req api.PageRequest) (api.Reply
 		}
 	}
 	p := api.ArtifactPage{Total: len(all)}
-	p.Artifacts, p.NextCursor, err = page(all, req, func(a api.Artifact) api.Artifact {
+	p.Artifacts, p.NextCursor, err = page(len(all), req, func(i int) api.Artifact {
+		a := all[i]
 		if s.opts.SignArtifact != nil && a.Target == "" {
 			a.URL, a.ExpiresAt = s.opts.SignArtifact(rec.Org, a.Digest, a.Name)
 		}

@@ -32,14 +32,27 @@ type evidence struct {
 	Failed int      `json:"failed,omitempty"`
 	Notes  []string `json:"-"`
 
-	indexOnce sync.Once
-	index     map[testID]showing
+	// These are made when first needed, and only of evidence that no longer changes.
+	indexOnce, placesOnce sync.Once
+	index                 map[testID]showing
+	places                map[api.TestStatus][]int
+}
+
+// placesOf lets a page cost less than the whole list.
+func (e *evidence) placesOf(status api.TestStatus) []int {
+	e.placesOnce.Do(func() {
+		e.places = map[api.TestStatus][]int{}
+		for i, t := range e.Tests {
+			e.places[t.Status] = append(e.places[t.Status], i)
+		}
+	})
+	return e.places[status]
 }
 
 // A showing is how a test did. It can be both, since a name may occur twice.
 type showing struct{ passed, failed bool }
 
-// about is for evidence that no longer changes. History asks it of many runs, for each page.
+// about is what history asks of many runs, for each page.
 func (e *evidence) about(test testID) showing {
 	e.indexOnce.Do(func() {
 		e.index = make(map[testID]showing, len(e.Tests))

@@ -5,10 +5,10 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/ciresk/ciresk/frontend/api"
 	"github.com/ciresk/ciresk/frontend/plaintext"
@@ -25,73 +25,90 @@ const (
 	maxMessage   = 4000
 )
 
-// results are the tests and diagnostics of some of a job's tasks, in the order that they are shown.
-type results struct {
-	tests          []api.Test
-	total, failing int
-	diagnostics    []api.Diagnostic
+// results are the evidence of some of a job's tasks.
+type results []taskEvidence
+
+type taskEvidence struct {
+	*evidence
+	task *taskRecord
 }
 
+func (p taskEvidence) test(i int) api.Test {
+	test := p.Tests[i]
+	test.Task, test.Shard = p.task.Of, p.task.Shard
+	return test
+}
+
+// Tests are shown in these orders, and else as they ran.
 var (
 	statusOrder  = []api.TestStatus{api.TestFailed, api.TestFlaky, api.TestSkipped, api.TestPassed}
 	historyOrder = []api.History{api.HistoryNew, api.HistoryUnknown, api.HistoryFlaky, api.HistoryFailingOnBase}
 )
 
-// Tests are shown a group at a time, and within one as they ran.
-type testGroup struct {
-	status  api.TestStatus
-	history api.History
-}
-
-func (g testGroup) compare(other testGroup) int {
-	return cmp.Or(
-		slices.Index(statusOrder, g.status)-slices.Index(statusOrder, other.status),
-		slices.Index(historyOrder, g.history)-slices.Index(historyOrder, other.history),
-	)
-}
-
-// gather collects from the tasks that want accepts. Failing tests get their history.
-func (s *Service) gather(ctx context.Context, rec *record, j *job, want func(*taskRecord) bool, passingToo bool) (results, error) {
-	var all results
-	groups := map[testGroup][]api.Test{}
-	base, err := s.baseJobs(rec)
-	if err != nil {
-		return all, err
-	}
+// gather collects from the tasks that want accepts.
+func (s *Service) gather(ctx context.Context, rec *record, j *job, want func(*taskRecord) bool) (all results, err error) {
 	for i := range rec.Tasks {
-		t := &rec.Tasks[i]
-		if !want(t) {
+		if t := &rec.Tasks[i]; want(t) {
+			e, err := s.evidenceOf(ctx, rec, j, i)
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, taskEvidence{e, t})
+		}
+	}
+	return all, nil
+}
+
+// count includes in total and failing the tests that the output did not name.
+func (all results) count() (listed, total, failing int) {
+	for _, p := range all {
+		listed, total, failing = listed+len(p.Tests), total+p.Total, failing+p.Failed
+	}
+	return listed, total, failing
+}
+
+// failingTests gives each its history.
+func (s *Service) failingTests(ctx context.Context, rec *record, all results, base []*record) []api.Test {
+	groups := make([][]api.Test, len(historyOrder))
+	for _, p := range all {
+		failed := p.placesOf(api.TestFailed)
+		if len(failed) == 0 {
 			continue
 		}
-		e, err := s.evidenceOf(ctx, rec, j, i)
-		if err != nil {
-			return all, err
-		}
-		all.total, all.failing = all.total+e.Total, all.failing+e.Failed
-		var known *past
-		for _, test := range e.Tests {
-			test.Task, test.Shard = t.Of, t.Shard
-			if test.Status == api.TestFailed {
-				if known == nil {
-					known = new(s.pastOf(ctx, rec, t, base))
-				}
-				test.History = known.history(idOf(test))
-			} else if !passingToo {
-				continue
-			}
-			group := testGroup{test.Status, test.History}
+		known := s.pastOf(ctx, rec, p.task, base)
+		for _, i := range failed {
+			test := p.test(i)
+			test.History = known.history(idOf(test))
+			group := slices.Index(historyOrder, test.History)
 			groups[group] = append(groups[group], test)
 		}
-		for _, d := range e.Diagnostics {
-			d.Task = t.Of
-			all.diagnostics = append(all.diagnostics, d)
+	}
+	return slices.Concat(groups...)
+}
+
+// testAt returns test i in the order of statusOrder, without a history.
+func (all results) testAt(i int) api.Test {
+	for _, status := range statusOrder {
+		for _, p := range all {
+			places := p.placesOf(status)
+			if i < len(places) {
+				return p.test(places[i])
+			}
+			i -= len(places)
 		}
 	}
-	for _, group := range slices.SortedFunc(maps.Keys(groups), testGroup.compare) {
-		all.tests = append(all.tests, groups[group]...)
+	return api.Test{}
+}
+
+func (all results) diagnostics() []api.Diagnostic {
+	var diagnostics []api.Diagnostic
+	for _, p := range all {
+		for _, d := range p.Diagnostics {
+			d.Task = p.task.Of
+			diagnostics = append(diagnostics, d)
+		}
 	}
-	all.diagnostics = distinct(all.diagnostics)
-	return all, nil
+	return distinct(diagnostics)
 }
 
 // distinct merges what several tasks printed alike, and puts errors first.
@@ -112,42 +129,57 @@ func distinct(diagnostics []api.Diagnostic) []api.Diagnostic {
 	return merged
 }
 
-func (s *Service) gatherPage(ctx context.Context, req api.PageRequest, passingToo bool) (*record, results, error) {
+func (s *Service) gatherPage(ctx context.Context, req api.PageRequest) (*record, results, error) {
 	rec, j, err := s.find(ctx, api.ScopeJobsRead, req.JobID)
 	if err == nil {
 		err = rec.checkTask(req.Task)
 	}
 	if err != nil {
-		return nil, results{}, err
+		return nil, nil, err
 	}
-	all, err := s.gather(ctx, rec, j, func(t *taskRecord) bool { return t.is(req.Task) }, passingToo)
+	all, err := s.gather(ctx, rec, j, func(t *taskRecord) bool { return t.is(req.Task) })
 	return rec, all, err
 }
 
 // Tests returns a page of a job's test cases, failing first.
 func (s *Service) Tests(ctx context.Context, req api.PageRequest) (api.Reply[api.TestPage], error) {
-	rec, all, err := s.gatherPage(ctx, req, true)
+	rec, all, err := s.gatherPage(ctx, req)
 	if err != nil {
 		return api.Reply[api.TestPage]{}, err
 	}
-	p := api.TestPage{Total: all.total, FailedTotal: all.failing}
-	p.Tests, p.NextCursor, err = page(all.tests, req, func(t api.Test) api.Test { return showTest(t, 60, maxMessage) })
+	base, err := s.baseJobs(rec)
+	if err != nil {
+		return api.Reply[api.TestPage]{}, err
+	}
+	// History reorders only the failing tests, so the pages after those do without it.
+	failing := sync.OnceValue(func() []api.Test { return s.failingTests(ctx, rec, all, base) })
+	at := func(i int) api.Test {
+		if test := all.testAt(i); test.Status != api.TestFailed {
+			return test
+		}
+		return failing()[i]
+	}
+	var p api.TestPage
+	var listed int
+	listed, p.Total, p.FailedTotal = all.count()
+	p.Tests, p.NextCursor, err = page(listed, req, func(i int) api.Test { return showTest(at(i), 60, maxMessage) })
 	next := "ciresk ci summary " + rec.ID
-	if all.failing > 0 && len(all.tests) > 0 {
-		next = "ciresk ci logs " + rec.ID + " --task " + manifest.ShellQuote(all.tests[0].Task)
+	if p.FailedTotal > 0 && listed > 0 && p.NextCursor == "" {
+		next = "ciresk ci logs " + rec.ID + " --task " + manifest.ShellQuote(at(0).Task)
 	}
 	return pageReply(ctx, s, rec, p, "tests", req, p.NextCursor, next), err
 }
 
 // Warnings returns a page of what compilers and linters said, errors first.
 func (s *Service) Warnings(ctx context.Context, req api.PageRequest) (api.Reply[api.WarningPage], error) {
-	rec, all, err := s.gatherPage(ctx, req, false)
+	rec, all, err := s.gatherPage(ctx, req)
 	if err != nil {
 		return api.Reply[api.WarningPage]{}, err
 	}
 	const maxKinds = 50
-	p := api.WarningPage{Unique: len(all.diagnostics), ByKind: map[string]int{}}
-	for _, d := range all.diagnostics {
+	diagnostics := all.diagnostics()
+	p := api.WarningPage{Unique: len(diagnostics), ByKind: map[string]int{}}
+	for _, d := range diagnostics {
 		kind := clip(d.Kind, 1, 80)
 		if p.ByKind[kind] == 0 && len(p.ByKind) >= maxKinds {
 			kind = "other"
@@ -155,12 +187,12 @@ func (s *Service) Warnings(ctx context.Context, req api.PageRequest) (api.Reply[
 		p.Total += d.Count
 		p.ByKind[kind] += d.Count
 	}
-	p.Warnings, p.NextCursor, err = page(all.diagnostics, req, func(d api.Diagnostic) api.Diagnostic { return showDiagnostic(d, 30, maxMessage) })
+	p.Warnings, p.NextCursor, err = page(len(diagnostics), req, func(i int) api.Diagnostic { return showDiagnostic(diagnostics[i], 30, maxMessage) })
 	return pageReply(ctx, s, rec, p, "warnings", req, p.NextCursor, "ciresk ci summary "+rec.ID), err
 }
 
-// page returns the items from a cursor on, as show words them, and the cursor of the rest.
-func page[T any](items []T, req api.PageRequest, show func(T) T) (shown []T, next string, err error) {
+// page returns those of n items from a cursor on, as show words them, and the cursor of the rest.
+func page[T any](n int, req api.PageRequest, show func(int) T) (shown []T, next string, err error) {
 	at, err := strconv.Atoi(cmp.Or(req.Cursor, "0"))
 	if err != nil || at < 0 || req.Limit < 0 {
 		return nil, "", api.Errorf(api.CodeUsage, "the cursor must be a next_cursor of this list, and the limit cannot be negative")
@@ -168,14 +200,14 @@ func page[T any](items []T, req api.PageRequest, show func(T) T) (shown []T, nex
 	limit := min(cmp.Or(req.Limit, defaultPage), maxPage)
 	room := min(pageBytes*max(1, limit/defaultPage), maxPageBytes)
 	shown = []T{}
-	for ; at < len(items) && len(shown) < limit; at++ {
-		item := show(items[at])
+	for ; at < n && len(shown) < limit; at++ {
+		item := show(at)
 		if room -= jsonSize(item); room < 0 && len(shown) > 0 {
 			break
 		}
 		shown = append(shown, item)
 	}
-	if at < len(items) {
+	if at < n {
 		next = strconv.Itoa(at)
 	}
 	return shown, next, nil

@@ -33,10 +33,15 @@ func (s *Service) summarize(ctx context.Context, rec *record, j *job, size bound
 	// A task that passed may have printed what looks like a failure; its exit code says that it is none.
 	suspect := func(t *taskRecord) bool { return t.State != api.Succeeded && t.Attempts > 0 }
 	if slices.ContainsFunc(rec.Tasks, func(t taskRecord) bool { return suspect(&t) }) {
-		found, err := s.gather(ctx, rec, j, suspect, false)
+		found, err := s.gather(ctx, rec, j, suspect)
+		var base []*record
 		if err == nil {
-			sum.FailingTests, sum.FailingTestsTotal = found.tests, found.failing
-			sum.Errors = slices.DeleteFunc(found.diagnostics, func(d api.Diagnostic) bool { return d.Severity != api.SeverityError })
+			base, err = s.baseJobs(rec)
+		}
+		if err == nil {
+			sum.FailingTests = s.failingTests(ctx, rec, found, base)
+			_, _, sum.FailingTestsTotal = found.count()
+			sum.Errors = slices.DeleteFunc(found.diagnostics(), func(d api.Diagnostic) bool { return d.Severity != api.SeverityError })
 			sum.ErrorsTotal = len(sum.Errors)
 			err = s.addTail(ctx, &sum, rec, j)
 		}
