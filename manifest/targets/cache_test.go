@@ -78,6 +78,19 @@ func TestAWarmCacheReadsOnlyTheEditAndAgreesWithNone(t *testing.T) {
 	}
 }
 
+func TestFilesThatDoNotFitInTheCacheLeaveItsFolders(t *testing.T) {
+	m, cache := manifestWith(t, "{discover: go}"), NewCache()
+	cache.files.limit = 10_000
+	req := Request{Kind: "check", Changed: []string{"p0999/a.go"}}
+	_, _ = Select(module(t, 1000, -1), "", m, req, cache)
+
+	var opened []string
+	_, _ = Select(countingFS{module(t, 1000, 400), &opened}, "", m, req, cache)
+	if got := strings.Join(opened, " "); got != ". . go.mod p0400 p0400/a.go go.work" {
+		t.Errorf("opened %s", got)
+	}
+}
+
 func TestTooManyTargetsForOneCommandRunEverything(t *testing.T) {
 	m := manifestWith(t, "{discover: go}")
 	got, _ := Select(module(t, 13000, -1), "", m, Request{Kind: "check", Changed: []string{"p0000/a.go"}}, nil)

@@ -14,16 +14,29 @@ import (
 const (
 	maxSourceBytes = 16 << 20
 	maxScanDepth   = 200
-	// maxCacheBytes is an estimate. A full cache starts again from nothing.
-	maxCacheBytes = 48 << 20
+	// These are estimates. A full shelf starts again from nothing.
+	maxFolderBytes = 32 << 20
+	maxFileBytes   = 16 << 20
 )
 
 // A Cache remembers what was found in files and folders by their content, so
 // that a selection reads only what changed. It is safe for concurrent use.
 type Cache struct {
-	mu    sync.Mutex
-	found map[cacheKey]*folder
-	bytes int
+	mu sync.Mutex
+	// Apart, so that a tree's many files cannot push out its folders, each of which stands for all that it holds.
+	folders, files shelf
+}
+
+type shelf struct {
+	found        map[cacheKey]*folder
+	bytes, limit int
+}
+
+func (c *Cache) shelfFor(key cacheKey) *shelf {
+	if key.isDir {
+		return &c.folders
+	}
+	return &c.files
 }
 
 type cacheKey struct {
@@ -34,7 +47,9 @@ type cacheKey struct {
 }
 
 // NewCache returns an empty Cache.
-func NewCache() *Cache { return new(Cache) }
+func NewCache() *Cache {
+	return &Cache{folders: shelf{limit: maxFolderBytes}, files: shelf{limit: maxFileBytes}}
+}
 
 func (c *Cache) get(key cacheKey) *folder {
 	if c == nil || key.content == "" {
@@ -42,7 +57,7 @@ func (c *Cache) get(key cacheKey) *folder {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.found[key]
+	return c.shelfFor(key).found[key]
 }
 
 func (c *Cache) put(key cacheKey, f *folder) {
@@ -52,10 +67,11 @@ func (c *Cache) put(key cacheKey, f *folder) {
 	size := 500 + 40*len(f.subs) + 50*(f.code.count()+f.tests.count())
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.bytes += size; c.found == nil || c.bytes > maxCacheBytes {
-		c.found, c.bytes = map[cacheKey]*folder{}, size
+	s := c.shelfFor(key)
+	if s.bytes += size; s.found == nil || s.bytes > s.limit {
+		s.found, s.bytes = map[cacheKey]*folder{}, size
 	}
-	c.found[key] = f
+	s.found[key] = f
 }
 
 // A folder is what discovery needs to know of one folder. It does not depend

@@ -23,7 +23,7 @@ type draft struct {
 }
 
 // openDraft writes over a file only while it is as the worker left it, and so has
-// no other name. That costs a third of removing it and making another.
+// no other name. That is much cheaper than removing it and making another.
 func (w *Workspace) openDraft(dir *os.Root, d draft, mode fs.FileMode) (f *os.File, size int64, err error) {
 	if d.over != 0 {
 		if f, err := dir.OpenFile(d.name, os.O_WRONLY|nonblocking, 0); err == nil {
