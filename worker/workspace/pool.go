@@ -190,7 +190,7 @@ func (p *Pool) choose(key string, r Request, spared []*Workspace) (best *Workspa
 		}
 	}
 	if isNew = best == nil; isNew {
-		best = &Workspace{pool: p, dir: filepath.Join(p.dir.Name(), key+"-"+rand.Text()[:10]), label: label{Key: key, transient: r.Transient || r.Clean}}
+		best = &Workspace{pool: p, dir: filepath.Join(p.dir.Name(), key+"-"+rand.Text()[:10]), label: label{Key: key, Used: time.Now(), transient: r.Transient || r.Clean}}
 		p.all = append(p.all, best)
 	}
 	best.taken = true

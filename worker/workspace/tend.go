@@ -84,7 +84,8 @@ func (p *Pool) tendOne(w *Workspace, now time.Time, dropReason string, attached 
 	l := w.label
 	l.Names = maps.Clone(l.Names)
 	idle := now.Sub(l.Used)
-	drop := dropReason != "" || l.transient && idle >= unloadAfter
+	// One that was used after it was ranked is no longer the least recent.
+	drop := dropReason != "" && idle >= 0 || l.transient && idle >= unloadAfter
 	w.taken = drop
 	p.mu.Unlock()
 	if drop {
