@@ -211,7 +211,7 @@ func TestAScanningWatcherSeesAWriteThatRaisesNoEvent(t *testing.T) {
 	f := newFixture(t, "a/file", "before")
 	f.Scan = true
 	outside := filepath.Join(t.TempDir(), "link")
-	must(t, os.Link(filepath.Join(f.Repo.Dir, "a", "file"), outside))
+	must(t, os.Link(filepath.Join(f.Dir, "a", "file"), outside))
 	must(t, os.WriteFile(outside, []byte("after"), 0o644))
 	f.wantFresh()
 }
