@@ -26,11 +26,23 @@ func (b *blobs) has(d cas.Digest, at int64) bool {
 	return ok && (it.kind != kindFile || b.store.fileIsThere(it))
 }
 
+// lookUp notes the use of each blob, and gives the zero entry for one that is not in the index.
+func (b *blobs) lookUp(digests []cas.Digest, at int64) []entry {
+	keys := make([]key, len(digests))
+	for i, d := range digests {
+		keys[i] = b.space.key(d)
+	}
+	return b.store.index.useAll(keys, at)
+}
+
 func (b *blobs) Missing(_ context.Context, digests []cas.Digest) ([]cas.Digest, error) {
 	var missing []cas.Digest
 	now := b.store.clock.now()
-	for _, d := range digests {
-		if !b.has(d, now) {
+	for i, e := range b.lookUp(digests, now) {
+		if d := digests[i]; e.kind == 0 && d != cas.Empty || e.kind == kindFile && !b.has(d, now) {
+			if missing == nil {
+				missing = make([]cas.Digest, 0, len(digests)-i)
+			}
 			missing = append(missing, d)
 		}
 	}
@@ -39,15 +51,21 @@ func (b *blobs) Missing(_ context.Context, digests []cas.Digest) ([]cas.Digest, 
 
 // Read visits the blobs that are present even when others are not.
 func (b *blobs) Read(ctx context.Context, digests []cas.Digest, visit func(cas.Blob) error) error {
-	buf := borrow()
+	buf, near := borrow(), stretch{buf: borrow()}
 	defer giveBack(buf)
+	defer giveBack(near.buf)
 	var missing []cas.Digest
 	now := b.store.clock.now()
-	for _, d := range digests {
-		if err := ctx.Err(); err != nil {
+	entries := b.lookUp(digests, now)
+	for i, d := range digests {
+		err := ctx.Err()
+		if err != nil {
 			return err
 		}
-		data, err := b.read(d, now, buf)
+		data, ok := near.blob(b.store, entries[i:], b.space.identify(d))
+		if !ok {
+			data, err = b.read(d, now, buf)
+		}
 		if errors.Is(err, cas.ErrNotFound) {
 			missing = append(missing, d)
 			continue

@@ -17,7 +17,7 @@ const (
 	joinBytes = 32 << 10
 	// padBytes of zeros follow a small group that lengthens the pack. The next
 	// groups overwrite them, and a sync that changes no metadata takes half as long.
-	padBytes = 256 << 10
+	padBytes = 1 << 20
 )
 
 var padding [padBytes]byte
@@ -131,7 +131,7 @@ func (s *Store) appendDurably(group []*batch) error {
 	}
 	f, size := s.active.file, s.active.size.Load()
 	end, err := writeBatches(f, size, group)
-	if err == nil && end > s.padded && end-size < padBytes/4 {
+	if err == nil && end > s.padded && end-size < padBytes/8 {
 		n := min(padBytes, s.packBytes/8)
 		_, err = f.WriteAt(padding[:n], end)
 		s.padded = end + n

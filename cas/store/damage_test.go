@@ -54,6 +54,10 @@ func copyOf(t *testing.T, dir string) string {
 func wantRightOrMissing(t *testing.T, s *Store, blobs ...cas.Blob) (served int) {
 	t.Helper()
 	for _, b := range blobs {
+		_ = s.Blobs(org).Read(t.Context(), []cas.Digest{b.Digest}, func(got cas.Blob) error {
+			must(t, b.Digest.Check(cas.Sum(got.Data)))
+			return nil
+		})
 		got, err := readFrom(s, b.Digest, 0)
 		switch {
 		case !bytes.HasPrefix(b.Data, got):
@@ -82,7 +86,7 @@ func TestADamagedBlobIsAMissUntilItIsUploadedAgain(t *testing.T) {
 				path, offset := whereIs(t, s, b.Digest)
 				damage(t, path, offset, b.Digest.Size)
 
-				if wantRightOrMissing(t, s, b) != 0 {
+				if _, err := readFrom(openAt(t, copyOf(t, s.dir), 0), b.Digest, 0); err == nil || wantRightOrMissing(t, s, b) != 0 {
 					t.Fatal("the damaged blob was served")
 				}
 				_, err := s.Results(org, "").Get(t.Context(), action)

@@ -18,3 +18,12 @@ func syncData(f *os.File) error {
 func startFlush(f *os.File, offset, n int64) {
 	_ = unix.SyncFileRange(int(f.Fd()), offset, n, unix.SYNC_FILE_RANGE_WRITE)
 }
+
+// bypassCache turns direct I/O on or off. A file system that has none goes on as before.
+func bypassCache(f *os.File, on bool) {
+	flags := 0
+	if on {
+		flags = unix.O_DIRECT
+	}
+	_, _ = unix.FcntlInt(f.Fd(), unix.F_SETFL, flags)
+}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,9 +27,13 @@ type item struct {
 	file file // for kindFile
 }
 
+const shardCount = 64
+
+func (k key) shard() int { return int(k[0]) % shardCount }
+
 // The index is sharded so that a survey of it never stops all readers at once.
 type index struct {
-	shards         [64]shard
+	shards         [shardCount]shard
 	blobs, results atomic.Int64
 }
 
@@ -46,7 +51,7 @@ func (x *index) init() {
 }
 
 func (x *index) lock(k key) *shard {
-	sh := &x.shards[int(k[0])%len(x.shards)]
+	sh := &x.shards[k.shard()]
 	sh.mu.Lock()
 	return sh
 }
@@ -73,12 +78,40 @@ func (x *index) peek(k key) (item, bool) { return x.use(k, 0) }
 func (x *index) use(k key, at int64) (item, bool) {
 	sh := x.lock(k)
 	defer sh.mu.Unlock()
+	e := sh.use(k, at)
+	return sh.item(k, e), e.kind != 0
+}
+
+func (sh *shard) use(k key, at int64) entry {
 	e, ok := sh.entries[k]
 	if ok && e.used < at {
 		e.used, e.renewed = at, true
 		sh.entries[k] = e
 	}
-	return sh.item(k, e), ok
+	return e
+}
+
+// useAll gives the zero entry for a key that is absent. It goes shard by shard,
+// because look-ups with no lock between them wait for memory at the same time.
+func (x *index) useAll(keys []key, at int64) []entry {
+	// Each shard's keys form a list: positions count from 1, and 0 ends it.
+	var first [shardCount]int32
+	next := make([]int32, len(keys))
+	for i, k := range slices.Backward(keys) {
+		next[i], first[k.shard()] = first[k.shard()], int32(i+1)
+	}
+	entries := make([]entry, len(keys))
+	for _, i := range first {
+		if i == 0 {
+			continue
+		}
+		sh := x.lock(keys[i-1])
+		for ; i > 0; i = next[i-1] {
+			entries[i-1] = sh.use(keys[i-1], at)
+		}
+		sh.mu.Unlock()
+	}
+	return entries
 }
 
 // put adds it, and returns the item that it replaced.

@@ -27,6 +27,7 @@ import (
 	"time"
 
 	"github.com/ciresk/ciresk/cas"
+	"github.com/ciresk/ciresk/cas/recent"
 )
 
 const (
@@ -82,6 +83,9 @@ type Store struct {
 	wake        chan struct{}
 	stop        func()
 
+	// readOnce holds the large files that were read lately.
+	readOnce *recent.Map[file, struct{}]
+
 	evicted, damaged atomic.Int64
 }
 
@@ -111,6 +115,7 @@ func open(dir string, opts Options, d disk) (*Store, error) {
 		turn:       make(chan struct{}, 1),
 		reclaiming: make(chan struct{}, 1),
 		fileSlots:  make(chan struct{}, maxFileOperations),
+		readOnce:   recent.New[file, struct{}](1024),
 		wake:       make(chan struct{}, 1),
 	}
 	// Every pack stays open, so packs grow with a very large limit.

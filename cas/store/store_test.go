@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	repb "github.com/bazelbuild/remote-apis/build/bazel/remote/execution/v2"
 
@@ -119,6 +120,55 @@ func TestBlobsReadBackFromAnyOffsetAfterARestart(t *testing.T) {
 		must(t, s.Blobs(org).Read(t.Context(), []cas.Digest{b.Digest}, func(got cas.Blob) error {
 			return b.Digest.Check(cas.Sum(got.Data))
 		}))
+	}
+}
+
+func TestAFileReadsTheSamePastThePageCacheAndThroughIt(t *testing.T) {
+	s := openStore(t)
+	for _, b := range []cas.Blob{seeded(1, directBytes), seeded(2, directBytes+chunkBytes+1001)} {
+		must(t, s.Blobs(org).Write(t.Context(), b.Digest, iotest.HalfReader(bytes.NewReader(b.Data))))
+		for _, offset := range []int64{0, b.Digest.Size - 3*chunkBytes - 7} {
+			s = reopen(t, s)
+			for _, read := range []string{"first", "second"} {
+				if got, err := readFrom(s, b.Digest, offset); err != nil || !bytes.Equal(got, b.Data[offset:]) {
+					t.Errorf("%s read of %s from %d: got %d bytes and error %v", read, b.Digest, offset, len(got), err)
+				}
+			}
+		}
+	}
+}
+
+func TestBlobsAskedForTogetherAreWhatEachIsAlone(t *testing.T) {
+	s, random := openAt(t, t.TempDir(), 64<<20), rand.New(rand.NewPCG(1, 2))
+	sizes := []int{0, 1, 100, 100, 2000, 2000, 2000, maxGapBytes + 1, maxStretchBytes + 1, large}
+	var digests []cas.Digest
+	for i := range 150 {
+		b := seeded(i, sizes[random.IntN(len(sizes))])
+		if digests = append(digests, b.Digest); i%7 != 0 {
+			put(t, s, b)
+		}
+	}
+	for round := range 6 {
+		asked := slices.DeleteFunc(slices.Clone(digests), func(cas.Digest) bool { return random.IntN(6) < round })
+		if round%2 == 1 {
+			random.Shuffle(len(asked), func(i, j int) { asked[i], asked[j] = asked[j], asked[i] })
+		}
+		var present, absent, visited []cas.Digest
+		for _, d := range asked {
+			if _, err := readFrom(s, d, 0); err == nil {
+				present = append(present, d)
+			} else {
+				absent = append(absent, d)
+			}
+		}
+		_ = s.Blobs(org).Read(t.Context(), asked, func(b cas.Blob) error {
+			visited = append(visited, cas.Sum(b.Data))
+			return nil
+		})
+		missing, err := s.Blobs(org).Missing(t.Context(), asked)
+		if err != nil || !slices.Equal(visited, present) || !slices.Equal(missing, absent) {
+			t.Errorf("round %d: read %d of %d blobs and missed %d of %d; error %v", round, len(visited), len(present), len(missing), len(absent), err)
+		}
 	}
 }
 
