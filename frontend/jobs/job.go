@@ -135,6 +135,17 @@ func (j *job) task(i int) taskRecord {
 	return j.rec.Tasks[i]
 }
 
+// takeTurn numbers a task's end, and reports whether every other task has ended.
+func (j *job) takeTurn(t *taskRecord) (last bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.turns++
+	t.Turn = j.turns
+	return !slices.ContainsFunc(j.rec.Tasks, func(other taskRecord) bool {
+		return other.Name != t.Name && !other.State.Done()
+	})
+}
+
 // update changes the record, and tells those who wait.
 func (j *job) update(change func(*record)) {
 	j.mu.Lock()

@@ -42,24 +42,32 @@ func (s *Service) run(j *job) {
 		})
 	}
 	tasks.Wait()
-	if !errors.Is(context.Cause(j.ctx), errShutdown) {
+	if !errors.Is(context.Cause(j.ctx), errShutdown) && !j.header().State.Done() {
 		s.finish(j)
 	}
 }
 
 // settle makes a task's end known. One that ran is stored first, with its
 // charge; the others cost nothing to repeat, and are stored with the verdict.
+// The last task to end brings the verdict with it, which saves a sync.
 func (s *Service) settle(j *job, i int, t taskRecord, meter *budget.Meter) {
-	j.mu.Lock()
-	j.turns++
-	t.Turn = j.turns
-	j.mu.Unlock()
+	last := j.takeTurn(&t)
+	var ended *record
 	if meter != nil {
 		rec := j.header()
 		flaky := s.newlyFlaky(j.ctx, rec, &t)
+		if last {
+			ended = j.snapshot()
+			ended.Tasks[i], ended.Cost = t, budget.Round(ended.Cost+t.Cost)
+			ended.conclude(context.Cause(j.ctx))
+		}
 		err := meter.Settle(func() error {
 			return s.persist(j.id, func(tx *bolt.Tx) error {
-				return errors.Join(putTask(tx, rec, i, &t), budget.Charge(tx, j.payer, t.Cost), putFlaky(tx, rec, flaky))
+				err := errors.Join(budget.Charge(tx, j.payer, t.Cost), putFlaky(tx, rec, flaky))
+				if last {
+					return errors.Join(err, j.putVerdict(tx, ended))
+				}
+				return errors.Join(err, putTask(tx, rec, i, &t))
 			})
 		})
 		if err != nil {
@@ -73,6 +81,9 @@ func (s *Service) settle(j *job, i int, t taskRecord, meter *budget.Meter) {
 		spent, j.spools[i] = j.spools[i], nil
 	})
 	spent.release()
+	if ended != nil {
+		s.announce(j, ended)
+	}
 }
 
 // persist keeps trying, as a full disk may get room again, until the cell shuts down.
@@ -97,23 +108,31 @@ func (s *Service) persist(id string, write func(*bolt.Tx) error) error {
 // finish stores the verdict before anyone hears it.
 func (s *Service) finish(j *job) {
 	rec := j.snapshot()
-	cause := context.Cause(j.ctx)
+	rec.conclude(context.Cause(j.ctx))
+	if s.persist(j.id, func(tx *bolt.Tx) error { return j.putVerdict(tx, rec) }) == nil {
+		s.announce(j, rec)
+	}
+}
+
+func (rec *record) conclude(cause error) {
 	if rec.State = verdict(rec, cause); rec.State == api.Cancelled {
 		rec.Stopped, _ = errors.AsType[*api.Error](cause)
 	}
-	err := s.persist(j.id, func(tx *bolt.Tx) error {
-		for i := range rec.Tasks {
-			if !j.stored[i] {
-				if err := putTask(tx, rec, i, &rec.Tasks[i]); err != nil {
-					return err
-				}
+}
+
+// putVerdict stores rec with those of its tasks that are not stored yet.
+func (j *job) putVerdict(tx *bolt.Tx, rec *record) error {
+	for i := range rec.Tasks {
+		if !j.stored[i] {
+			if err := putTask(tx, rec, i, &rec.Tasks[i]); err != nil {
+				return err
 			}
 		}
-		return closeJob(tx, rec)
-	})
-	if err != nil {
-		return
 	}
+	return closeJob(tx, rec)
+}
+
+func (s *Service) announce(j *job, rec *record) {
 	j.update(func(live *record) { live.Job, live.Stopped = rec.Job, rec.Stopped })
 	s.opts.Log.Debug("job finished", "job", rec.ID, "org", rec.Org, "kind", rec.Kind, "verdict", rec.State, "cost", rec.Cost)
 	if s.opts.Finished != nil {
