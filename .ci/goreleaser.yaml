@@ -11,6 +11,7 @@ builds:
   - main: ./cmd/ciresk
     env: [CGO_ENABLED=0]
     flags: [-trimpath]
+    tags: [grpcnotrace, urfave_cli_no_docs]
     ldflags: ["-s -w -X main.version={{.Version}}"]
     targets: [linux_amd64, linux_arm64, darwin_amd64, darwin_arm64, windows_amd64]
 

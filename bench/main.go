@@ -168,6 +168,6 @@ func (b *bench) measure(todo []row) (err error) {
 // build links as a release does. With cgo, loading the C library adds to every start.
 func (b *bench) build(dir, pkg string) (string, error) {
 	binary := filepath.Join(b.work, filepath.Base(pkg))
-	_, err := b.command(dir, "go", "build", "-o", binary, pkg).with("CGO_ENABLED=0").output()
+	_, err := b.command(dir, "go", "build", "-tags", "grpcnotrace,urfave_cli_no_docs", "-o", binary, pkg).with("CGO_ENABLED=0").output()
 	return binary, err
 }
