@@ -192,6 +192,38 @@ func TestBase(t *testing.T) {
 	wantError(t, err, "--nonsense", "git fetch")
 }
 
+func TestHeadIsWhatGitSays(t *testing.T) {
+	r, linked := newRepo(t, "a", ""), treetest.Folder(t)
+	first := r.Commit()
+	r.Write("b", "")
+	second := r.Commit()
+	spy := spyOnGit(t)
+	for _, step := range []struct {
+		git     []string
+		in      treetest.Repo
+		want    Head
+		asksGit bool
+	}{
+		{[]string{"switch", "-qc", "café/x", first}, r, Head{"café/x", first}, false},
+		{[]string{"worktree", "add", "-q", linked.Dir, "main"}, linked, Head{"main", second}, false},
+		{[]string{"pack-refs", "--all"}, r, Head{"café/x", first}, true},
+		{[]string{"reset", "-q", "--hard", second}, r, Head{"café/x", second}, false},
+		{[]string{"symbolic-ref", "refs/heads/café/x", "refs/heads/main"}, r, Head{"main", second}, true},
+		{[]string{"switch", "-q", "--detach", first}, r, Head{"", first}, false},
+		{[]string{"switch", "-q", "--orphan", "new"}, r, Head{"new", ""}, true},
+	} {
+		r.Git(step.git...)
+		asked := spy(func() {
+			if got, err := open(step.in).Head(t.Context()); err != nil || got != step.want {
+				t.Errorf("after git %q: got %+v, %v; want %+v", step.git, got, err, step.want)
+			}
+		})
+		if len(asked) > 0 != step.asksGit {
+			t.Errorf("after git %q: asked git %q", step.git, asked)
+		}
+	}
+}
+
 func TestClonesAndWorktreesHaveOneName(t *testing.T) {
 	r := newRepo(t, "a", "")
 	first := r.Commit()

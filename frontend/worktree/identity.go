@@ -3,6 +3,7 @@ package worktree
 import (
 	"context"
 	"errors"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -92,6 +93,9 @@ func (t *Tree) Head(ctx context.Context) (Head, error) {
 	if !ok {
 		return Head{}, nil
 	}
+	if head, ok := r.looseHead(); ok {
+		return head, nil
+	}
 	filesOf := func(ref string) []string { return append(r.refFiles(ref), r.own("HEAD")) }
 	guess := strings.TrimPrefix(readPath(r.own("HEAD"), "ref: "), r.gitDir)
 	v, err := t.facts.recall("head", 0, horizonOf(t.Root), filesOf(guess), func() ([]string, []string, error) {
@@ -109,6 +113,23 @@ func (t *Tree) Head(ctx context.Context) (Head, error) {
 		return Head{}, err
 	}
 	return Head{Branch: v[0], Commit: v[1]}, nil
+}
+
+// looseHead reads HEAD and its branch as git leaves them after a commit or a
+// checkout, which spares the next check four runs of git. Any other form is git's to read.
+func (r repo) looseHead() (head Head, ok bool) {
+	line := func(file string) string {
+		if info, err := os.Lstat(file); err != nil || !info.Mode().IsRegular() {
+			return ""
+		}
+		data, _ := os.ReadFile(file)
+		return strings.TrimSuffix(string(data), "\n")
+	}
+	head.Commit = line(r.own("HEAD"))
+	if branch, ok := strings.CutPrefix(head.Commit, "ref: refs/heads/"); ok && filepath.IsLocal(branch) {
+		head = Head{Branch: branch, Commit: line(r.shared("refs/heads/" + branch))}
+	}
+	return head, (len(head.Commit) == 40 || len(head.Commit) == 64) && strings.Trim(head.Commit, "0123456789abcdef") == ""
 }
 
 func (r repo) commit(ctx context.Context, rev string) (string, error) {
