@@ -67,7 +67,7 @@ func (w *Workspace) watch(f *folder) {
 // Begin marks the start of a command. Inspect must follow.
 func (w *Workspace) Begin() {
 	if len(w.parents) > 0 {
-		w.watcher.drain()
+		w.watcher.skip()
 	}
 	w.started = time.Now().Round(0)
 	w.edited = map[string]bool{}
@@ -151,7 +151,7 @@ func (w *Workspace) scan(seen activity) (*Damage, error) {
 	if seen.displaced {
 		w.watcher.retain(func() { w.root.each(w.watch) })
 	}
-	w.watcher.drain()
+	w.watcher.skip()
 	w.mustScan = false
 	return in.finish(), nil
 }

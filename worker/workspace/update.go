@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path"
 	"runtime"
 
 	"golang.org/x/sync/errgroup"
@@ -81,7 +82,7 @@ func (w *Workspace) Update(ctx context.Context, blobs cas.Blobs, root cas.Digest
 	for _, f := range u.made {
 		w.watch(f)
 	}
-	w.watcher.drain()
+	w.watcher.skip()
 	for _, f := range u.visited {
 		f.incomplete = err != nil
 	}
@@ -297,8 +298,25 @@ func (u *update) writeFiles(ctx context.Context) error {
 	return group.Wait()
 }
 
+// openFolders opens each folder once, from its parent.
+type openFolders map[*folder]*os.Root
+
+func (dirs openFolders) get(f *folder) (*os.Root, error) {
+	if dir := dirs[f]; dir != nil {
+		return dir, nil
+	}
+	dir, err := dirs.get(f.parent)
+	if err == nil {
+		dir, err = dir.OpenRoot(path.Base(f.path))
+	}
+	if err == nil {
+		dirs[f] = dir
+	}
+	return dir, err
+}
+
 func (u *update) writeBatch(ctx context.Context, batch []pending) error {
-	dirs := map[*folder]*os.Root{u.root: u.tree}
+	dirs := openFolders{u.root: u.tree}
 	defer func() {
 		delete(dirs, u.root)
 		for _, dir := range dirs {
@@ -307,12 +325,9 @@ func (u *update) writeBatch(ctx context.Context, batch []pending) error {
 	}()
 	var diskErr error
 	write := func(p pending, content io.Reader) error {
-		dir := dirs[p.in]
-		if dir == nil {
-			if dir, diskErr = u.tree.OpenRoot(p.in.path); diskErr != nil {
-				return diskErr
-			}
-			dirs[p.in] = dir
+		var dir *os.Root
+		if dir, diskErr = dirs.get(p.in); diskErr != nil {
+			return diskErr
 		}
 		e := p.in.entries[p.i]
 		d := draft{name: e.Name, executable: e.Executable, over: u.outdated[p], newerThan: u.built}

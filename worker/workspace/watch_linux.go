@@ -84,6 +84,15 @@ func (w *watcher) drain() (seen activity) {
 	return seen
 }
 
+// skip passes over the events of the worker's own writes.
+func (w *watcher) skip() {
+	for w != nil {
+		if _, err := unix.Read(w.fd, w.buffer); err != nil {
+			return
+		}
+	}
+}
+
 func (a *activity) add(f *folder, mask uint32, name string) {
 	a.noteBusy(f)
 	switch {

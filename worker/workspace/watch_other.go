@@ -10,4 +10,5 @@ func (*watcher) add(*folder, string) bool { return false }
 func (*watcher) forget(*folder)           {}
 func (*watcher) retain(func())            {}
 func (*watcher) drain() activity          { return activity{} }
+func (*watcher) skip()                    {}
 func (*watcher) close()                   {}

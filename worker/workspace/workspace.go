@@ -282,7 +282,7 @@ func (w *Workspace) Sweep(d *Damage, keepHome bool) error {
 		errs = append(errs, w.inFolder(parentOf(p), func(dir *os.Root) error { return w.pool.trash.discard(dir, path.Base(p)) }))
 	}
 	if len(d.Created) > 0 {
-		w.watcher.drain()
+		w.watcher.skip()
 	}
 	errs = append(errs, w.empty(w.tmp, tmpMode))
 	if !keepHome {
