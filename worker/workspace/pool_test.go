@@ -96,17 +96,26 @@ type attachment struct{ closed atomic.Bool }
 func (a *attachment) Close() { a.closed.Store(true) }
 
 func TestIdleWorkspacesGiveUpTheirSandboxThenTheirMemory(t *testing.T) {
-	p := openPool(t, testOptions())
+	options := testOptions()
+	options.MaxAttached = stayAttached + 1
+	p := openPool(t, options)
+	sandboxes := make([]attachment, stayAttached+1)
+	for i := range sandboxes {
+		w := take(t, p, Request{Scope: []string{fmt.Sprint(i)}})
+		w.Attachment = &sandboxes[i]
+		p.Return(w)
+	}
 	lasting, transient := take(t, p, Request{}), take(t, p, Request{Transient: true})
-	sandbox := &attachment{}
-	lasting.Attachment = sandbox
 	p.Return(lasting)
 	p.Return(transient)
-	if p.tend(time.Now().Add(detachAfter)); !sandbox.closed.Load() {
-		t.Error("an idle workspace kept its attachment")
+	p.tend(time.Now().Add(detachAfter))
+	for i := range sandboxes {
+		if closed := sandboxes[i].closed.Load(); closed != (i == 0) {
+			t.Errorf("after a pause, sandbox %d is closed: %t", i, closed)
+		}
 	}
-	if p.tend(time.Now().Add(unloadAfter)) {
-		t.Error("a workspace is still loaded")
+	if p.tend(time.Now().Add(unloadAfter)) || !sandboxes[stayAttached].closed.Load() {
+		t.Error("a workspace is still loaded, or has its sandbox")
 	}
 	for r, want := range map[*Request]bool{{}: true, {Transient: true}: false} {
 		w := take(t, p, *r)

@@ -13,6 +13,8 @@ const (
 	// An idle workspace gives up its attachment, and later its memory and watches.
 	detachAfter = 15 * time.Second
 	unloadAfter = 10 * time.Minute
+	// The latest few keep theirs until then: an agent thinks for a while between two checks.
+	stayAttached = 4
 	// measureEvery bounds how often a workspace's size is added up.
 	measureEvery = 5 * time.Minute
 
@@ -94,7 +96,7 @@ func (p *Pool) tendOne(w *Workspace, now time.Time, dropReason string, attached 
 	}
 	defer w.held.Unlock()
 	if w.Attachment != nil {
-		if *attached++; *attached > p.options.MaxAttached || idle >= detachAfter {
+		if *attached++; *attached > p.options.MaxAttached || idle >= unloadAfter || idle >= detachAfter && *attached > stayAttached {
 			w.Detach()
 		}
 	}
