@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"math/bits"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
@@ -123,6 +124,41 @@ func (m *Matcher) Folder(dir string) Coverage {
 	return Some
 }
 
+// Names returns, in order, the only entries of a folder at or below which
+// anything is taken, if the globs spell them out. It spares a large folder a
+// reading for each task that names a part of it.
+func (m *Matcher) Names(dir string) (names []string, spelled bool) {
+	if m == nil || m.byDefault {
+		return nil, false
+	}
+	for i := range m.globs {
+		if g := &m.globs[i]; !g.exclude {
+			own, spelled := g.names(dir)
+			if !spelled {
+				return nil, false
+			}
+			names = append(names, own...)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names), true
+}
+
+func (g *glob) names(dir string) (names []string, spelled bool) {
+	if dir == "." {
+		dir = ""
+	}
+	if rest, above := below(dir, g.base); above && dir != g.base {
+		next, _, _ := strings.Cut(rest, "/")
+		return []string{next}, true
+	}
+	matched, live := g.follow(dir)
+	for ; !matched && live != 0; live &= live - 1 {
+		names = append(names, g.segments[bits.TrailingZeros64(live)])
+	}
+	return names, !matched && !slices.ContainsFunc(names, hasWildcard)
+}
+
 // Unmatched returns the including globs that match no file of the tree. It
 // reads only folders that could hold a match, and stops at the first.
 func (m *Matcher) Unmatched(tree fs.FS) []string {
@@ -139,8 +175,7 @@ func (m *Matcher) Unmatched(tree fs.FS) []string {
 }
 
 func (g *glob) occurs(tree fs.FS, dir string) bool {
-	entries, _ := fs.ReadDir(tree, dir) // A folder that cannot be read offers no match.
-	for _, entry := range entries {
+	for _, entry := range g.candidates(tree, dir) {
 		name := path.Join(dir, entry.Name())
 		if !entry.IsDir() {
 			if matched, _ := g.follow(name); matched {
@@ -151,6 +186,21 @@ func (g *glob) occurs(tree fs.FS, dir string) bool {
 		}
 	}
 	return false
+}
+
+// candidates leaves out what cannot be read, which offers no match.
+func (g *glob) candidates(tree fs.FS, dir string) (entries []fs.DirEntry) {
+	names, spelled := g.names(dir)
+	if !spelled {
+		entries, _ = fs.ReadDir(tree, dir)
+		return entries
+	}
+	for _, name := range names {
+		if info, err := fs.Lstat(tree, path.Join(dir, name)); err == nil {
+			entries = append(entries, fs.FileInfoToDirEntry(info))
+		}
+	}
+	return entries
 }
 
 func (g *glob) folder(dir string) Coverage {

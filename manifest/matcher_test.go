@@ -76,12 +76,25 @@ func TestShortcutsAgreeWithMatchingEachFile(t *testing.T) {
 				t.Fatalf("Match(%s) is not %v", file, want)
 			}
 			for dir := file; dir != "."; {
+				name := path.Base(dir)
+				if names, spelled := m.Names(path.Dir(dir)); want && spelled && !slices.Contains(names, name) {
+					t.Fatalf("Names(%s) is %q, but %s is taken", path.Dir(dir), names, file)
+				}
 				if dir = path.Dir(dir); m.Folder(dir) == All && !want || m.Folder(dir) == None && want {
 					t.Fatalf("Folder(%s) is %d, but taking %s is %v", dir, m.Folder(dir), file, want)
 				}
 			}
 		}
 	})
+}
+
+func TestNamesAreKnownWhereTheGlobsSpellThemOut(t *testing.T) {
+	m := NewMatcher("top/p", []string{"src/b", "src/a/*.go", "/go.mod", "!src/*/x"})
+	for dir, want := range map[string][]string{"": {"go.mod", "top"}, "top": {"p"}, "top/p/src": {"a", "b"}, "top/p/src/a": nil, "top/p/src/b": nil} {
+		if names, spelled := m.Names(dir); !slices.Equal(names, want) || spelled != (want != nil) {
+			t.Errorf("Names(%q): got %q, %t; want %q", dir, names, spelled, want)
+		}
+	}
 }
 
 func TestGlobsThatMatchNothingAreNamed(t *testing.T) {

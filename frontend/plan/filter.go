@@ -60,6 +60,15 @@ func (f *filter) folder(ctx context.Context, path string, d cas.Digest) (cas.Dig
 	if err != nil {
 		return cas.Digest{}, err
 	}
+	if names, spelled := f.matcher.Names(path); spelled {
+		all := entries
+		entries = nil
+		for _, name := range names {
+			if e := merkle.Find(all, name); e.Kind != 0 {
+				entries = append(entries, e)
+			}
+		}
+	}
 	var kept []merkle.Entry
 	for _, e := range entries {
 		below := merkle.Join(path, e.Name)

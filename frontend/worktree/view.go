@@ -15,7 +15,7 @@ func (t *Tree) View(ctx context.Context) (fs.FS, error) {
 	if err != nil {
 		return nil, err
 	}
-	listing := merkle.NewReader(folders{snap.Root(): snap.root}, nil).FS(ctx, snap.Root())
+	listing := merkle.NewReader(folders{snap.Root(): snap.root}, merkle.NewCache()).FS(ctx, snap.Root())
 	return view{listing: listing, disk: os.DirFS(t.Root)}, nil
 }
 
