@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -18,7 +19,12 @@ import (
 	"github.com/ciresk/ciresk/frontend/api"
 )
 
-const parallelDownloads = 8
+const (
+	parallelDownloads = 8
+	batchFiles        = 512
+	// streamFrom is the size from which a file is not held in memory.
+	streamFrom = 1 << 20
+)
 
 type downloaded struct {
 	Dir     string   `json:"dir"`
@@ -57,14 +63,16 @@ func download(ctx context.Context, blobs cas.Blobs, artifacts []api.Artifact, di
 		return result, api.Errorf(api.CodeUsage, "--download needs a folder that you can write to: %v", cmp.Or(made, err))
 	}
 	defer root.Close()
+	into := destination{root, blobs}
+	if err := into.makeFolders(slices.Concat(files, links)); err != nil {
+		return result, err
+	}
+	if err := into.placeFiles(ctx, files); err != nil {
+		return result, err
+	}
 	// Links come last, so that no file is written through one.
-	for _, batch := range [][]api.Artifact{files, links} {
-		group, ctx := errgroup.WithContext(ctx)
-		group.SetLimit(parallelDownloads)
-		for _, a := range batch {
-			group.Go(func() error { return place(ctx, blobs, root, a) })
-		}
-		if err := group.Wait(); err != nil {
+	for _, a := range links {
+		if err := into.place(a, nil); err != nil {
 			return result, err
 		}
 	}
@@ -88,56 +96,117 @@ func staysInside(a api.Artifact) bool {
 	return a.Target == "" || (!path.IsAbs(a.Target) && !strings.Contains(descent+"/", "/../") && inside(path.Join(path.Dir(a.Name), a.Target)))
 }
 
-// place renames a finished file into place, which neither leaves half of one nor follows a link that was there.
-func place(ctx context.Context, blobs cas.Blobs, root *os.Root, a api.Artifact) error {
-	temp := path.Join(path.Dir(a.Name), ".ciresk-"+rand.Text())
-	err := makeRealFolders(root, path.Dir(a.Name))
-	if err == nil && a.Target != "" {
-		err = root.Symlink(a.Target, temp)
-	} else if err == nil {
-		err = fetch(ctx, blobs, root, temp, a)
-	}
-	if err == nil {
-		err = root.Rename(temp, a.Name)
-	}
-	if err == nil {
-		return nil
-	}
-	_ = root.Remove(temp) // It may never have been made.
-	if code := api.AsError(err).Code; code != api.CodeInternal {
-		return api.Errorf(code, "download %s: %v", a.Name, err)
-	}
-	return api.Errorf(api.CodeUsage, "download %s: %v; choose an empty folder", a.Name, err)
+type destination struct {
+	root  *os.Root
+	blobs cas.Blobs
 }
 
-func makeRealFolders(root *os.Root, dir string) error {
-	if dir == "." {
+// makeFolders refuses a link where a folder should be.
+func (d destination) makeFolders(artifacts []api.Artifact) error {
+	made := map[string]bool{".": true}
+	var ensure func(dir string) error
+	ensure = func(dir string) error {
+		if made[dir] {
+			return nil
+		}
+		if err := ensure(path.Dir(dir)); err != nil {
+			return err
+		}
+		made[dir] = true
+		refused := d.root.Mkdir(dir, 0o777)
+		if info, err := d.root.Lstat(dir); err != nil || !info.IsDir() {
+			return cmp.Or(refused, err)
+		}
 		return nil
 	}
-	if err := makeRealFolders(root, path.Dir(dir)); err != nil {
-		return err
-	}
-	made := root.Mkdir(dir, 0o777)
-	if info, err := root.Lstat(dir); err != nil || !info.IsDir() {
-		return cmp.Or(made, err)
+	for _, a := range artifacts {
+		if err := ensure(path.Dir(a.Name)); err != nil {
+			return notDownloaded(a.Name, err)
+		}
 	}
 	return nil
 }
 
-func fetch(ctx context.Context, blobs cas.Blobs, root *os.Root, name string, a api.Artifact) error {
-	content, err := blobs.Open(ctx, a.Digest, 0)
-	if err != nil {
-		return err
+// placeFiles streams each large file, and asks for the others in batches.
+func (d destination) placeFiles(ctx context.Context, files []api.Artifact) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelDownloads)
+	var small []api.Artifact
+	for _, a := range files {
+		if a.Size < streamFrom {
+			small = append(small, a)
+			continue
+		}
+		group.Go(func() error {
+			content, err := d.blobs.Open(ctx, a.Digest, 0)
+			if err != nil {
+				return notDownloaded(a.Name, err)
+			}
+			defer content.Close()
+			return d.place(a, content)
+		})
 	}
-	defer content.Close()
+	for batch := range slices.Chunk(small, batchFiles) {
+		group.Go(func() error { return d.placeBatch(ctx, batch) })
+	}
+	return group.Wait()
+}
+
+func (d destination) placeBatch(ctx context.Context, batch []api.Artifact) error {
+	var digests []cas.Digest
+	named := map[cas.Digest][]api.Artifact{}
+	for _, a := range batch {
+		if named[a.Digest] = append(named[a.Digest], a); len(named[a.Digest]) == 1 {
+			digests = append(digests, a.Digest)
+		}
+	}
+	var placeErr error
+	err := d.blobs.Read(ctx, digests, func(b cas.Blob) error {
+		for _, a := range named[b.Digest] {
+			placeErr = cmp.Or(placeErr, d.place(a, bytes.NewReader(b.Data)))
+		}
+		return placeErr
+	})
+	if err != nil && placeErr == nil {
+		return notDownloaded("the job's files", err)
+	}
+	return placeErr
+}
+
+// place renames a finished file into place, which neither leaves half of one nor follows a link that was there.
+func (d destination) place(a api.Artifact, content io.Reader) (err error) {
+	temp := path.Join(path.Dir(a.Name), ".ciresk-"+rand.Text())
+	if a.Target != "" {
+		err = d.root.Symlink(a.Target, temp)
+	} else {
+		err = d.write(temp, a.Executable, content)
+	}
+	if err == nil {
+		err = d.root.Rename(temp, a.Name)
+	}
+	if err != nil {
+		_ = d.root.Remove(temp) // It may never have been made.
+		return notDownloaded(a.Name, err)
+	}
+	return nil
+}
+
+func (d destination) write(name string, executable bool, content io.Reader) error {
 	mode := fs.FileMode(0o666)
-	if a.Executable {
+	if executable {
 		mode = 0o777
 	}
-	f, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	f, err := d.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return err
 	}
 	_, err = io.Copy(f, content)
 	return cmp.Or(err, f.Close())
+}
+
+func notDownloaded(what string, err error) error {
+	if code := api.AsError(err).Code; code != api.CodeInternal {
+		return api.Errorf(code, "download %s: %v", what, err)
+	}
+	return api.Errorf(api.CodeUsage, "download %s: %v; choose an empty folder", what, err)
 }

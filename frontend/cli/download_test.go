@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -74,6 +75,27 @@ func TestDownloadWritesThroughNoExistingLink(t *testing.T) {
 	for _, name := range []string{"out/victim", "hooks/pre-push"} {
 		if _, err := download(t.Context(), blobs, []api.Artifact{file(name)}, dir); err == nil {
 			t.Errorf("%s was written", name)
+		}
+	}
+}
+
+func TestDownloadBringsEveryBatchAndEveryLargeFile(t *testing.T) {
+	blobs, _, dir := downloadSite(t)
+	contents := []cas.Blob{cas.NewBlob(nil), cas.NewBlob([]byte("small")), cas.NewBlob(make([]byte, streamFrom))}
+	if err := blobs.Put(t.Context(), contents...); err != nil {
+		t.Fatal(err)
+	}
+	artifacts := []api.Artifact{{Name: "large", Digest: contents[2].Digest, Size: streamFrom}}
+	for i := range batchFiles + 3 {
+		d := contents[i%2].Digest
+		artifacts = append(artifacts, api.Artifact{Name: fmt.Sprintf("a/%d/%d", i%5, i), Digest: d, Size: d.Size})
+	}
+	if _, err := download(t.Context(), blobs, artifacts, dir); err != nil {
+		t.Fatal(err)
+	}
+	for _, a := range artifacts {
+		if got, err := os.ReadFile(filepath.Join(dir, a.Name)); err != nil || cas.Sum(got) != a.Digest {
+			t.Errorf("%s: got %d bytes, %v; want %d", a.Name, len(got), err, a.Size)
 		}
 	}
 }

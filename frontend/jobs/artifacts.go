@@ -24,20 +24,15 @@ func (s *Service) Artifacts(ctx context.Context, req api.PageRequest) (api.Reply
 	if err != nil {
 		return api.Reply[api.ArtifactPage]{}, err
 	}
-	var all []api.Artifact
-	for i := range rec.Tasks {
-		t := &rec.Tasks[i]
-		if !t.is(req.Task) {
-			continue
+	// A list is kept for the sake of its later pages, so that paging through it costs one reading.
+	key := artifactsKey{rec.Org, rec.ID, req.Task}
+	all, kept := s.artifacts.Get(key)
+	if !kept || req.Cursor == "" {
+		if all, err = s.artifactsOf(ctx, rec, req.Task); err != nil {
+			return api.Reply[api.ArtifactPage]{}, err
 		}
-		outputs, err := s.outputsOf(ctx, rec, t)
-		if err != nil {
-			return api.Reply[api.ArtifactPage]{}, evicted(err, "the outputs of "+t.Name)
-		}
-		for _, o := range outputs {
-			if o.Kind != merkle.Dir {
-				all = append(all, api.Artifact{Name: o.Path, Task: t.Name, Size: o.Digest.Size, Digest: o.Digest, Executable: o.Executable, Target: o.Target})
-			}
+		if rec.State.Done() {
+			s.artifacts.Put(key, all, 1+len(all))
 		}
 	}
 	p := api.ArtifactPage{Total: len(all)}
@@ -49,6 +44,27 @@ func (s *Service) Artifacts(ctx context.Context, req api.PageRequest) (api.Reply
 		return a
 	})
 	return pageReply(ctx, s, rec, p, "artifacts", req, p.NextCursor, "ciresk ci summary "+rec.ID), err
+}
+
+type artifactsKey struct{ org, job, task string }
+
+func (s *Service) artifactsOf(ctx context.Context, rec *record, task string) (all []api.Artifact, err error) {
+	for i := range rec.Tasks {
+		t := &rec.Tasks[i]
+		if !t.is(task) {
+			continue
+		}
+		outputs, err := s.outputsOf(ctx, rec, t)
+		if err != nil {
+			return nil, evicted(err, "the outputs of "+t.Name)
+		}
+		for _, o := range outputs {
+			if o.Kind != merkle.Dir {
+				all = append(all, api.Artifact{Name: o.Path, Task: t.Name, Size: o.Digest.Size, Digest: o.Digest, Executable: o.Executable, Target: o.Target})
+			}
+		}
+	}
+	return all, nil
 }
 
 // Changes returns what a finished job's tasks did to the files of its tree.

@@ -66,13 +66,14 @@ type Options struct {
 
 // A Service is safe for concurrent use.
 type Service struct {
-	opts     Options
-	store    *store
-	ledger   *budget.Ledger
-	planner  *plan.Planner
-	evidence *recent.Map[evidenceKey, *evidence]
-	auditor  *auditor
-	requests singleflight.Group
+	opts      Options
+	store     *store
+	ledger    *budget.Ledger
+	planner   *plan.Planner
+	evidence  *recent.Map[evidenceKey, *evidence]
+	artifacts *recent.Map[artifactsKey, []api.Artifact]
+	auditor   *auditor
+	requests  singleflight.Group
 
 	ctx     context.Context
 	stop    context.CancelCauseFunc
@@ -100,11 +101,12 @@ func New(opts Options) (*Service, error) {
 		return nil, fmt.Errorf("prepare the folder for live logs: %w", err)
 	}
 	s := &Service{
-		opts:     opts,
-		planner:  plan.NewPlanner(),
-		evidence: recent.New[evidenceKey, *evidence](16 << 20),
-		live:     map[string]*job{},
-		joinable: map[cas.Digest]*job{},
+		opts:      opts,
+		planner:   plan.NewPlanner(),
+		evidence:  recent.New[evidenceKey, *evidence](16 << 20),
+		artifacts: recent.New[artifactsKey, []api.Artifact](50_000),
+		live:      map[string]*job{},
+		joinable:  map[cas.Digest]*job{},
 	}
 	var err error
 	if s.store, err = openStore(opts.DB); err != nil {
