@@ -3,7 +3,7 @@ package apply
 import (
 	"bytes"
 	"fmt"
-	"os"
+	"io"
 	"strings"
 
 	"github.com/rogpeppe/go-internal/diff"
@@ -19,7 +19,7 @@ const (
 )
 
 // diff returns the plan as a unified diff.
-func (p *plan) diff(content staging) (text string, cut bool, err error) {
+func (p *plan) diff(content *staging) (text string, cut bool, err error) {
 	var out strings.Builder
 	for i, c := range p.changes {
 		part, err := p.describe(c, content)
@@ -37,12 +37,12 @@ func (p *plan) diff(content staging) (text string, cut bool, err error) {
 	return out.String(), false, nil
 }
 
-func (p *plan) describe(c api.Change, content staging) (string, error) {
+func (p *plan) describe(c api.Change, content *staging) (string, error) {
 	oldName, before, err := side("a/"+c.Path, c.Before, func() ([]byte, error) { return p.root.ReadFile(c.Path) })
 	if err != nil {
 		return "", err
 	}
-	newName, after, err := side("b/"+c.Path, c.After, func() ([]byte, error) { return os.ReadFile(content.path(c.After.Digest)) })
+	newName, after, err := side("b/"+c.Path, c.After, func() ([]byte, error) { return io.ReadAll(content.open(c.After.Digest)) })
 	if err != nil {
 		return "", err
 	}

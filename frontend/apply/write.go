@@ -1,75 +1,19 @@
 package apply
 
 import (
-	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path"
-	"path/filepath"
 	"slices"
 
-	"github.com/ciresk/ciresk/cas"
 	"github.com/ciresk/ciresk/frontend/api"
 )
 
-// streamFrom is the size from which a blob is not held in memory.
-const streamFrom = 4 << 20
-
-// A staging folder holds new content, outside the tree, by digest.
-type staging string
-
-func (s staging) path(d cas.Digest) string { return filepath.Join(string(s), d.Hex()) }
-func (s staging) remove()                  { _ = os.RemoveAll(string(s)) }
-
-func download(ctx context.Context, blobs cas.Blobs, changes []api.Change) (staging, error) {
-	dir, err := os.MkdirTemp("", "ciresk-apply")
-	if err != nil {
-		return "", err
-	}
-	s := staging(dir)
-	var small []cas.Digest
-	for _, c := range changes {
-		switch {
-		case err != nil || c.After == nil || c.After.Target != "":
-		case c.After.Digest.Size >= streamFrom:
-			err = s.stream(ctx, blobs, c.After.Digest)
-		default:
-			small = append(small, c.After.Digest)
-		}
-	}
-	if err == nil {
-		err = blobs.Read(ctx, small, func(b cas.Blob) error { return os.WriteFile(s.path(b.Digest), b.Data, 0o600) })
-	}
-	if err != nil {
-		s.remove()
-		if errors.Is(err, cas.ErrNotFound) {
-			return "", api.Errorf(api.CodeNotFound, "the cell no longer has the job's files; nothing was written; run the command again, and apply that job")
-		}
-		return "", fmt.Errorf("download the job's files: %w", err)
-	}
-	return s, nil
-}
-
-func (s staging) stream(ctx context.Context, blobs cas.Blobs, d cas.Digest) error {
-	r, err := blobs.Open(ctx, d, 0)
-	if err != nil {
-		return err
-	}
-	defer r.Close()
-	f, err := os.Create(s.path(d))
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(f, r)
-	return errors.Join(err, f.Close())
-}
-
 // write deletes first, since a file may take the place of a folder, or a folder that of a file.
-func (p *plan) write(content staging) error {
+func (p *plan) write(content *staging) error {
 	for _, deleting := range []bool{true, false} {
 		for _, c := range p.changes {
 			var err error
@@ -104,7 +48,7 @@ func (p *plan) delete(name string) error {
 	return nil
 }
 
-func (p *plan) put(name string, after *api.File, content staging) error {
+func (p *plan) put(name string, after *api.File, content *staging) error {
 	if err := p.root.MkdirAll(path.Dir(name), 0o777); err != nil {
 		return err
 	}
@@ -121,7 +65,7 @@ func (p *plan) put(name string, after *api.File, content staging) error {
 	if after.Target != "" {
 		err = p.root.Symlink(after.Target, temporary)
 	} else {
-		err = p.copy(temporary, content.path(after.Digest), after.Executable, old)
+		err = p.copy(temporary, content.open(after.Digest), after.Executable, old)
 	}
 	if err == nil {
 		err = p.root.Rename(temporary, name)
@@ -133,12 +77,7 @@ func (p *plan) put(name string, after *api.File, content staging) error {
 }
 
 // copy keeps the permissions of the file that it replaces, if any, but for the right to execute.
-func (p *plan) copy(name, source string, executable bool, old fs.FileInfo) error {
-	in, err := os.Open(source)
-	if err != nil {
-		return err
-	}
-	defer in.Close()
+func (p *plan) copy(name string, in io.Reader, executable bool, old fs.FileInfo) error {
 	mode, inherited := fs.FileMode(0o666), old != nil && old.Mode().IsRegular()
 	if inherited {
 		mode = old.Mode().Perm()
