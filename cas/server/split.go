@@ -2,12 +2,15 @@ package server
 
 import (
 	"bufio"
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 
 	repb "github.com/bazelbuild/remote-apis/build/bazel/remote/execution/v2"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/ciresk/ciresk/cas"
 )
@@ -15,6 +18,9 @@ import (
 // splitsPartition remembers how blobs were split. A list of chunks is kept as
 // the outputs of a result, so it counts only while every chunk is present.
 const splitsPartition = "splits/fastcdc"
+
+// parallelChunks are hashed and stored while the next is cut.
+const parallelChunks = 8
 
 func (s *blobService) SplitBlob(ctx context.Context, req *repb.SplitBlobRequest) (*repb.SplitBlobResponse, error) {
 	caller, err := authorize(ctx, cas.RightRead, req.DigestFunction)
@@ -47,21 +53,25 @@ func (s *blobService) split(ctx context.Context, org string, d cas.Digest) (*rep
 		return chunks, err
 	}
 	chunks := &repb.ActionResult{}
-	in := bufio.NewReaderSize(whole, int(min(d.Size, maxChunkBytes)))
-	for left := d.Size; left > 0; {
+	storing, storeCtx := errgroup.WithContext(ctx)
+	storing.SetLimit(parallelChunks)
+	in := bufio.NewReaderSize(whole, int(min(d.Size, 2*maxChunkBytes)))
+	for left := d.Size; left > 0 && storeCtx.Err() == nil; {
 		window, err := in.Peek(int(min(left, maxChunkBytes)))
 		if err != nil {
-			return nil, err
+			return nil, errors.Join(err, storing.Wait())
 		}
-		chunk := cas.NewBlob(window[:cut(window)])
-		if err := blobs.Put(ctx, chunk); err != nil {
-			return nil, err
-		}
-		if _, err := in.Discard(len(chunk.Data)); err != nil {
-			return nil, err
-		}
-		chunks.OutputFiles = append(chunks.OutputFiles, &repb.OutputFile{Digest: chunk.Digest.Proto()})
-		left -= chunk.Digest.Size
+		data, file := bytes.Clone(window[:cut(window)]), &repb.OutputFile{}
+		_, _ = in.Discard(len(data)) // It has been peeked at.
+		chunks.OutputFiles, left = append(chunks.OutputFiles, file), left-int64(len(data))
+		storing.Go(func() error {
+			chunk := cas.NewBlob(data)
+			file.Digest = chunk.Digest.Proto()
+			return blobs.Put(storeCtx, chunk)
+		})
+	}
+	if err := cmp.Or(storing.Wait(), ctx.Err()); err != nil {
+		return nil, err
 	}
 	return chunks, splits.Put(ctx, d, chunks)
 }
