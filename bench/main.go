@@ -36,7 +36,8 @@ type bench struct {
 	runs       int
 	peers      []string
 	jobs       int
-	tests      int
+	scenes     []string
+	scale      int
 	tasks      int
 	targets    int
 	largeBytes int64
@@ -58,9 +59,8 @@ func rows() []row {
 		{"hook", (*bench).hook},
 		{"jobs", (*bench).storedJobs},
 		{"grep", (*bench).grep},
-		{"interfaces", (*bench).interfaces},
 		{"memory", (*bench).memory},
-	}, shapes()...)
+	}, append(shapes(), row{"growth", (*bench).growth})...)
 }
 
 func main() {
@@ -85,7 +85,8 @@ func run(ctx context.Context) error {
 	peers := flag.String("peers", "turbo,nx", "peers of the check loop; empty for none")
 	flag.IntVar(&b.runs, "runs", 15, "timed runs of each case")
 	flag.IntVar(&b.jobs, "jobs", 100_000, "stored jobs in the row jobs")
-	flag.IntVar(&b.tests, "tests", 10_000, "tests of the large job in the row interfaces")
+	scenes := flag.String("scenes", "", "comma-separated scenes of the row growth (default all)")
+	flag.IntVar(&b.scale, "scale", 1, "multiplies the usual size of each scene")
 	flag.IntVar(&b.tasks, "tasks", 200, "tasks in the row tasks")
 	flag.IntVar(&b.targets, "targets", 1000, "packages in the row targets")
 	flag.Int64Var(&b.largeBytes, "large", 4<<30, "bytes of the blob and the log in the row memory")
@@ -97,7 +98,7 @@ func run(ctx context.Context) error {
 	flag.StringVar(&b.reapi.workloads, "reapi-workload", "all", "workloads of bench/reapiload to run")
 	flag.Parse()
 
-	b.peers = list(*peers)
+	b.peers, b.scenes = list(*peers), list(*scenes)
 	for _, text := range list(*sizes) {
 		n, err := strconv.Atoi(text)
 		if err != nil || n < 10 {

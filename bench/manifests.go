@@ -34,20 +34,23 @@ func (b *bench) manyTasks() error {
 	return turbo.compareShape(fmt.Sprint(b.tasks, " narrow tasks"), t)
 }
 
-// manyTargets times the choice of the affected packages in a Go module, in which each imports an earlier one.
+// writePackages makes a Go module in which each package imports an earlier one.
+func writePackages(dir string, n int) error {
+	files := []string{
+		"go.mod", "module bench\n", "p0/0.go", "package p0\n",
+		".ciresk/ci.yaml", "targets: {discover: go}\ntasks:\n  check: {run: \"true\", targets_arg: \"{target}\"}\n",
+	}
+	for i := 1; i < n; i++ {
+		for f := range 10 {
+			files = append(files, fmt.Sprintf("p%d/%d.go", i, f), fmt.Sprintf("package p%d\n\nimport _ \"bench/p%d\"\n\nconst C%d = 0\n", i, i/2, f))
+		}
+	}
+	return writeFiles(dir, files...)
+}
+
+// manyTargets times the choice of the affected packages.
 func (b *bench) manyTargets() error {
-	t, err := b.tree(fmt.Sprint("targets-", b.targets), func(dir string) error {
-		files := []string{
-			"go.mod", "module bench\n", "p0/0.go", "package p0\n",
-			".ciresk/ci.yaml", "targets: {discover: go}\ntasks:\n  check: {run: \"true\", targets_arg: \"{target}\"}\n",
-		}
-		for i := 1; i < b.targets; i++ {
-			for f := range 10 {
-				files = append(files, fmt.Sprintf("p%d/%d.go", i, f), fmt.Sprintf("package p%d\n\nimport _ \"bench/p%d\"\n\nconst C%d = 0\n", i, i/2, f))
-			}
-		}
-		return writeFiles(dir, files...)
-	})
+	t, err := b.tree(fmt.Sprint("targets-", b.targets), func(dir string) error { return writePackages(dir, b.targets) })
 	if err != nil {
 		return err
 	}
