@@ -94,27 +94,33 @@ func (p *Project) noteVerdict(root cas.Digest, verdict api.State) {
 	}
 }
 
-// A receipt says which snapshot of the working tree a cell last had in full.
+// A receipt says which snapshot a cell last had in full. The working tree and
+// commits each have one, since their moments cannot be compared.
 type receipt struct {
+	name   string
 	root   cas.Digest
 	moment worktree.Moment
 }
 
-func receiptName(c *client.Client) string {
-	return fmt.Sprintf("cell-%.8x.v1", sha256.Sum256([]byte(c.URL())))
-}
+type lineage string
 
-// receipt is zero if the cell has had none.
-func (p *Project) receipt(c *client.Client) (r receipt) {
+const (
+	ofWorkingTree lineage = "cell"
+	ofCommits     lineage = "cell-commit"
+)
+
+// receipt has no root if the cell has had none.
+func (p *Project) receipt(c *client.Client, of lineage) receipt {
+	r := receipt{name: fmt.Sprintf("%s-%.8x.v1", of, sha256.Sum256([]byte(c.URL())))}
 	var root string
-	if _, err := fmt.Sscan(p.noted(receiptName(c)), &root, &r.moment); err != nil || r.root.UnmarshalText([]byte(root)) != nil {
-		return receipt{}
+	if _, err := fmt.Sscan(p.noted(r.name), &root, &r.moment); err != nil || r.root.UnmarshalText([]byte(root)) != nil {
+		return receipt{name: r.name}
 	}
 	return r
 }
 
-func (p *Project) acknowledge(c *client.Client, had receipt, snap *worktree.Snapshot) {
+func (p *Project) acknowledge(had receipt, snap *worktree.Snapshot) {
 	if had.root != snap.Root() {
-		p.note(receiptName(c), fmt.Sprint(snap.Root(), snap.Moment()))
+		p.note(had.name, fmt.Sprint(snap.Root(), snap.Moment()))
 	}
 }

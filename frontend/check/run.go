@@ -175,10 +175,11 @@ func (r *run) notef(format string, args ...any) {
 func brief(text string) string { return plaintext.Cut(plaintext.Clean(text), 280) }
 
 func (r *run) submit(ctx context.Context, req api.SubmitRequest, snap *worktree.Snapshot) (api.Reply[api.Summary], error) {
-	var had receipt
-	if r.opts.Ref == "" {
-		had = r.receipt(r.client)
+	of := ofWorkingTree
+	if r.opts.Ref != "" {
+		of = ofCommits
 	}
+	had := r.receipt(r.client, of)
 	u := newUpload(r.client.Blobs(), snap, r.opts.OnUpload)
 	recorded := false
 	record := func(s api.Summary) {
@@ -189,8 +190,8 @@ func (r *run) submit(ctx context.Context, req api.SubmitRequest, snap *worktree.
 			}
 			r.noteLast(last)
 		}
-		if !recorded && r.opts.Ref == "" {
-			r.acknowledge(r.client, had, snap)
+		if !recorded {
+			r.acknowledge(had, snap)
 		}
 		recorded = true
 	}
@@ -238,7 +239,7 @@ func (p *Project) Sync(ctx context.Context, c *client.Client) (api.Tree, error) 
 		}
 		tree, err := Upload(ctx, c.Blobs(), snap)
 		if err == nil {
-			p.acknowledge(c, receipt{}, snap)
+			p.acknowledge(p.receipt(c, ofWorkingTree), snap)
 		}
 		return tree, err
 	})
@@ -247,13 +248,13 @@ func (p *Project) Sync(ctx context.Context, c *client.Client) (api.Tree, error) 
 // Preupload sends what changed since the cell last had the working tree, so
 // that a submission of snap need not. Its error may be [Outdated].
 func (p *Project) Preupload(ctx context.Context, c *client.Client, snap *worktree.Snapshot) (api.Tree, error) {
-	had, u := p.receipt(c), newUpload(c.Blobs(), snap, nil)
+	had, u := p.receipt(c, ofWorkingTree), newUpload(c.Blobs(), snap, nil)
 	edit, err := u.since(ctx, had)
 	if err == nil {
 		err = u.blobs.Put(ctx, edit...)
 	}
 	if err == nil {
-		p.acknowledge(c, had, snap)
+		p.acknowledge(had, snap)
 	}
 	return u.tree, err
 }

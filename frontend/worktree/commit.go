@@ -84,6 +84,8 @@ type commitReader struct {
 	*objects
 	unread  []File
 	waiting map[string]*entry
+	// attributes are the .gitattributes of the folders that were read.
+	attributes []File
 }
 
 func (im *importer) commit(r repo, path string, id stamp, old *dir, depth int) (*dir, error) {
@@ -120,6 +122,9 @@ func (c *commitReader) draft(path string, id stamp, rules mark, old *dir, depth 
 	}
 	if i, ok := findEntry(d.entries, ".gitattributes"); ok {
 		d.head.rules = rules.withStamp(d.entries[i].stamp)
+		if e := &d.entries[i]; e.kind != merkle.Dir {
+			c.attributes = append(c.attributes, File{Path: merkle.Join(path, e.name), object: e.stamp})
+		}
 	}
 	var known []entry
 	if old.load() {
@@ -197,7 +202,7 @@ func (c *commitReader) submodule(parent *draft, e *entry, path string, old *dir,
 }
 
 func (c *commitReader) hashFiles() error {
-	if err := c.findConverted(c.unread, func(f File) bool { return c.waiting[f.Path].kind == merkle.File }); err != nil {
+	if err := c.findConverted(c.unread, c.attributes, func(f File) bool { return c.waiting[f.Path].kind == merkle.File }); err != nil {
 		return err
 	}
 	return c.read(c.notOnDisk(), func(f File, r io.Reader) error {

@@ -78,6 +78,25 @@ func TestACommitIsConvertedByItsOwnAttributes(t *testing.T) {
 	wantCheckout(r, plain, "-c", filter, "-c", "core.autocrlf=true")
 }
 
+func TestALaterCommitIsConvertedByTheRulesAboveEachChangedFile(t *testing.T) {
+	r := newRepo(t, ".gitattributes", "[attr]dos eol=crlf\n*.bat dos\n", "a/.gitattributes", "*.id ident\n", "a/b/.gitattributes", "lf.bat eol=lf\n", "c/x", "")
+	first := r.Commit()
+	age()
+	wantCheckout(r, first)
+	r.Write("a/b/x.bat", "one\n", "a/b/lf.bat", "two\n", "a/b/x.id", "$Id$\n", "c/x.id", "$Id$\n")
+	second := r.Commit()
+	wantCheckout(r, second)
+
+	r.Write("a/b/plain", "three\n")
+	third := r.Commit()
+	for _, command := range spyOnGit(t)(func() { _, _ = open(r).Commit(t.Context(), third) }) {
+		if strings.Contains(command, "read-tree") {
+			t.Errorf("one plain file cost git %s", command)
+		}
+	}
+	wantCheckout(r, third)
+}
+
 func TestACommitHoldsItsSubmodulesAsRecorded(t *testing.T) {
 	r := newRepo(t, "a", "a")
 	lib := treetest.New(t, "lib.go", "recorded", ".gitattributes", "*.go eol=crlf\n")

@@ -122,43 +122,45 @@ func (o *objects) tree(id stamp) (data []byte, err error) {
 	return data, err
 }
 
-// withIndex runs git on an index that holds the commit, in a working tree with
-// nothing else in it, so that the attributes are the commit's own.
-func (o *objects) withIndex(files []File, args ...string) ([]string, error) {
-	run := func(input string, args ...string) ([]string, error) {
-		cmd := git(o.ctx, o.root, args...)
-		cmd.Args = slices.Insert(cmd.Args, 1, "-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false", "-c", "core.hooksPath="+os.DevNull)
-		cmd.Env = append(cmd.Env, "GIT_INDEX_FILE="+filepath.Join(o.scratch, "index"), "GIT_WORK_TREE="+filepath.Join(o.scratch, "tree", o.checkout.path))
-		cmd.Stdin = strings.NewReader(input)
-		return cmd.fields()
-	}
+// onIndex runs git on an index of its own, in a working tree with nothing else
+// in it, so that the attributes are the commit's.
+func (o *objects) onIndex(input string, args ...string) (_ []string, err error) {
 	if o.scratch == "" {
-		var err error
 		if o.scratch, err = os.MkdirTemp("", "ciresk-checkout"); err != nil {
 			return nil, err
 		}
 		if err := os.MkdirAll(filepath.Join(o.scratch, "tree", o.checkout.path), 0o700); err != nil {
 			return nil, err
 		}
-		if _, err := run("", "read-tree", o.name(o.checkout.commit)); err != nil {
-			return nil, err
-		}
 	}
+	cmd := git(o.ctx, o.root, args...)
+	cmd.Args = slices.Insert(cmd.Args, 1, "-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false", "-c", "core.hooksPath="+os.DevNull)
+	cmd.Env = append(cmd.Env, "GIT_INDEX_FILE="+filepath.Join(o.scratch, "index"), "GIT_WORK_TREE="+filepath.Join(o.scratch, "tree", o.checkout.path))
+	cmd.Stdin = strings.NewReader(input)
+	return cmd.fields()
+}
+
+func (o *objects) pathList(files []File) string {
 	var paths strings.Builder
 	for _, f := range files {
 		paths.WriteString(o.local(f) + "\x00")
 	}
-	return run(paths.String(), args...)
+	return paths.String()
 }
 
-// findConverted marks the regular files that a checkout may not write as they are in git.
-func (o *objects) findConverted(files []File, regular func(File) bool) error {
-	if len(files) == 0 {
-		return nil
-	}
+// findConverted marks the regular files that a checkout may not write as they
+// are in git. Git is shown only the rules above them, as the whole commit would cost by its size.
+func (o *objects) findConverted(files, rules []File, regular func(File) bool) error {
 	converts := map[string]bool{}
-	if !o.crlf {
-		answers, err := o.withIndex(files, "check-attr", "--cached", "--stdin", "-z", "--all")
+	if !o.crlf && len(files) > 0 {
+		var index strings.Builder
+		for _, f := range rules {
+			fmt.Fprintf(&index, "100644 %s\t%s\x00", o.name(f.object), o.local(f))
+		}
+		if _, err := o.onIndex(index.String(), "update-index", "-z", "--index-info"); err != nil {
+			return err
+		}
+		answers, err := o.onIndex(o.pathList(files), "check-attr", "--cached", "--stdin", "-z", "--all")
 		if err != nil {
 			return err
 		}
@@ -198,7 +200,10 @@ func (o *objects) read(files []File, visit FileVisitor) error {
 	if err != nil || len(converted) == 0 {
 		return err
 	}
-	if _, err := o.withIndex(converted, "checkout-index", "--stdin", "-z"); err != nil {
+	if _, err := o.onIndex("", "read-tree", o.name(o.checkout.commit)); err != nil {
+		return err
+	}
+	if _, err := o.onIndex(o.pathList(converted), "checkout-index", "--stdin", "-z"); err != nil {
 		return err
 	}
 	return readDisk(o.ctx, filepath.Join(o.scratch, "tree"), converted, visit)
