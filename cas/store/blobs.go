@@ -36,17 +36,19 @@ func (b *blobs) lookUp(digests []cas.Digest, at int64) []entry {
 }
 
 func (b *blobs) Missing(_ context.Context, digests []cas.Digest) ([]cas.Digest, error) {
-	var missing []cas.Digest
-	now := b.store.clock.now()
-	for i, e := range b.lookUp(digests, now) {
-		if d := digests[i]; e.kind == 0 && d != cas.Empty || e.kind == kindFile && !b.has(d, now) {
+	return b.missing(digests, b.store.clock.now()), nil
+}
+
+func (b *blobs) missing(digests []cas.Digest, at int64) (missing []cas.Digest) {
+	for i, e := range b.lookUp(digests, at) {
+		if d := digests[i]; e.kind == 0 && d != cas.Empty || e.kind == kindFile && !b.has(d, at) {
 			if missing == nil {
 				missing = make([]cas.Digest, 0, len(digests)-i)
 			}
 			missing = append(missing, d)
 		}
 	}
-	return missing, nil
+	return missing
 }
 
 // Read visits the blobs that are present even when others are not.

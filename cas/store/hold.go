@@ -122,9 +122,7 @@ func (s *Store) Hold(ctx context.Context, org string, h cas.Holding) (release fu
 			return nil, err
 		}
 	}
-	for _, d := range h.Blobs {
-		w.require(d)
-	}
+	w.require(h.Blobs)
 	s.holds.remember(w, h.Trees, epoch)
 	if len(w.missing) > 0 {
 		release()
@@ -148,12 +146,12 @@ type walked struct {
 	complete bool
 }
 
-func (w *walk) require(d cas.Digest) bool {
-	ok := w.blobs.has(d, w.at)
-	if !ok {
+func (w *walk) require(digests []cas.Digest) bool {
+	missing := w.blobs.missing(digests, w.at)
+	for _, d := range missing {
 		w.lack(d)
 	}
-	return ok
+	return len(missing) == 0
 }
 
 func (w *walk) lack(d cas.Digest) {
@@ -190,10 +188,11 @@ func (w *walk) dir(ctx context.Context, d cas.Digest, depth int32) (walked, erro
 		return dir, tooManyEntries()
 	}
 	dir = walked{extent{entries: int32(len(entries))}, true}
+	files := make([]cas.Digest, 0, len(entries))
 	for _, e := range entries {
 		switch e.Kind {
 		case merkle.File:
-			dir.complete = w.require(e.Digest) && dir.complete
+			files = append(files, e.Digest)
 		case merkle.Dir:
 			sub, err := w.dir(ctx, e.Digest, depth+1)
 			if err != nil {
@@ -205,6 +204,7 @@ func (w *walk) dir(ctx context.Context, d cas.Digest, depth int32) (walked, erro
 			}
 		}
 	}
+	dir.complete = w.require(files) && dir.complete
 	w.seen[k] = dir
 	return dir, nil
 }
