@@ -5,9 +5,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ciresk/ciresk/worker/internal/inotify"
 )
 
 func changeAndInode(info fs.FileInfo) (int64, uint64) {
@@ -19,26 +22,32 @@ func changeAndInode(info fs.FileInfo) (int64, uint64) {
 // an event before the write that caused it returns, so an empty queue proves
 // that nothing changed. A nil watch proves nothing.
 type watch struct {
-	fd      int
-	dirs    map[string]bool
+	fd int
+	// names holds what matters in each watched folder. The home directory leads
+	// to tools, and is also where shells and agents keep writing files of their own.
+	names   map[int32]map[string]bool
+	dirs    map[string]int32
 	visited map[string]bool
 	blind   bool
 }
 
+// anyName stands for all that a folder holds.
+const anyName = "/"
+
 const watchedEvents = unix.IN_MODIFY | unix.IN_CLOSE_WRITE | unix.IN_ATTRIB | unix.IN_CREATE | unix.IN_DELETE |
 	unix.IN_MOVE | unix.IN_DELETE_SELF | unix.IN_MOVE_SELF
 
-// quiet reports whether no watched folder changed since the last call.
+// quiet reports whether nothing that matters changed since the last call.
 func (w *watch) quiet() bool {
 	if w == nil || w.blind {
 		return false
 	}
-	var buf [4096]byte
-	for quiet := true; ; quiet = false {
-		if _, err := unix.Read(w.fd, buf[:]); err != nil {
-			return quiet && errors.Is(err, unix.EAGAIN)
-		}
-	}
+	quiet := true
+	err := inotify.Drain(w.fd, make([]byte, 4096), func(e inotify.Event) {
+		names := w.names[e.Watch]
+		quiet = quiet && names != nil && e.Name != "" && !names[anyName] && !names[strings.ToLower(e.Name)]
+	})
+	return quiet && err == nil
 }
 
 // renew covers every folder on the way to the stamped files.
@@ -53,11 +62,11 @@ func (w *watch) renew(s stamps) *watch {
 	if w.blind {
 		return w
 	}
-	w.dirs, w.visited = map[string]bool{}, map[string]bool{}
+	w.names, w.dirs, w.visited = map[int32]map[string]bool{}, map[string]int32{}, map[string]bool{}
 	for path, st := range s {
 		w.follow(path)
 		if st.Listed {
-			w.add(path)
+			w.add(path, anyName)
 		}
 	}
 	w.dirs, w.visited = nil, nil
@@ -71,30 +80,44 @@ func (w *watch) follow(path string) {
 	}
 	w.visited[path] = true
 	w.follow(parent)
-	w.add(parent)
+	w.add(parent, filepath.Base(path))
 	if target, ok := linkTarget(path); ok {
 		w.follow(target)
 	}
 }
 
-func (w *watch) add(dir string) {
-	if w.dirs[dir] {
+// add folds the name's case, as some file systems do.
+func (w *watch) add(dir, name string) {
+	id, known := w.dirs[dir]
+	if !known {
+		id = w.watchFolder(dir)
+		w.dirs[dir] = id
+	}
+	if id < 0 {
 		return
 	}
-	w.dirs[dir] = true
-	_, err := unix.InotifyAddWatch(w.fd, dir, watchedEvents)
+	if w.names[id] == nil {
+		w.names[id] = map[string]bool{}
+	}
+	w.names[id][strings.ToLower(name)] = true
+}
+
+// watchFolder returns -1 if there is none to watch.
+func (w *watch) watchFolder(dir string) int32 {
+	id, err := unix.InotifyAddWatch(w.fd, dir, watchedEvents)
 	if os.IsNotExist(err) || errors.Is(err, unix.ENOTDIR) {
-		return
+		return -1
 	}
 	var st unix.Statfs_t
 	if err != nil || unix.Statfs(dir, &st) != nil {
 		w.blind = true
-		return
+		return -1
 	}
 	switch uint32(st.Type) {
 	case unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.FUSE_SUPER_MAGIC, unix.V9FS_MAGIC, unix.CEPH_SUPER_MAGIC:
 		w.blind = true // Another machine's writes raise no event.
 	}
+	return int32(id)
 }
 
 func (w *watch) close() {

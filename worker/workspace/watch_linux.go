@@ -1,11 +1,9 @@
 package workspace
 
 import (
-	"bytes"
-	"encoding/binary"
-	"errors"
-
 	"golang.org/x/sys/unix"
+
+	"github.com/ciresk/ciresk/worker/internal/inotify"
 )
 
 const (
@@ -13,9 +11,7 @@ const (
 	replacing     = unix.IN_DELETE | unix.IN_MOVED_FROM | unix.IN_MOVED_TO
 )
 
-// A watcher reads inotify's queue only when asked. The kernel queues an event
-// before the call that caused it returns, so once a command's processes are
-// gone the queue is complete. A nil watcher sees nothing.
+// A watcher's queue is complete once a command's processes are gone. A nil watcher sees nothing.
 type watcher struct {
 	fd      int
 	folders map[int32]*folder
@@ -66,30 +62,16 @@ func (w *watcher) retain(addAll func()) {
 }
 
 func (w *watcher) drain() (seen activity) {
-	for w != nil {
-		n, err := unix.Read(w.fd, w.buffer)
-		if err != nil {
-			if !errors.Is(err, unix.EAGAIN) {
-				seen.unsure, seen.displaced = true, true
-			}
-			break
-		}
-		for events := w.buffer[:n]; len(events) > 0; {
-			watch, mask := int32(binary.NativeEndian.Uint32(events)), binary.NativeEndian.Uint32(events[4:])
-			end := unix.SizeofInotifyEvent + int(binary.NativeEndian.Uint32(events[12:]))
-			seen.add(w.folders[watch], mask, string(bytes.TrimRight(events[unix.SizeofInotifyEvent:end], "\x00")))
-			events = events[end:]
-		}
+	if w != nil && inotify.Drain(w.fd, w.buffer, func(e inotify.Event) { seen.add(w.folders[e.Watch], e.Mask, e.Name) }) != nil {
+		seen.unsure, seen.displaced = true, true
 	}
 	return seen
 }
 
 // skip passes over the events of the worker's own writes.
 func (w *watcher) skip() {
-	for w != nil {
-		if _, err := unix.Read(w.fd, w.buffer); err != nil {
-			return
-		}
+	if w != nil {
+		_ = inotify.Drain(w.fd, w.buffer, nil) // The next drain meets the same failure.
 	}
 }
 
