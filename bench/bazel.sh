@@ -1,6 +1,7 @@
 #!/bin/bash
 # Times Bazel on 500 tiny remote actions that all miss, against a new local cell
 # and then against each REAPI server named as HOST:PORT (plain text, no token).
+# Bazel's own JVM is warming up for the first few rounds.
 # Needs ciresk and conda-forge's bazel-real on PATH.
 set -euo pipefail
 program=$(readlink -f "$(command -v bazel-real)")
@@ -24,7 +25,7 @@ sh stubs.sh
 sh gen.sh 500
 
 cell=$(ciresk cell start --json | sed 's/.*"grpc":"\([^"]*\)".*/\1/')
-for round in warm-up 1 2 3; do
+for round in 1 2 3 4 5 6 7 8 9; do
   for server in "$cell" "$@"; do
     name=$server flags=(--remote_executor="grpc://$server" --define=salt="$RANDOM$RANDOM")
     if [ "$server" = "$cell" ]; then
