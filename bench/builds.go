@@ -41,15 +41,24 @@ func (b *bench) compareBuild(name, dir, line, file string, keep ...string) error
 }
 
 // goEdit builds and tests part of this repository, with its real dependencies.
+// The linker drops a variable that nothing uses, so by hand that edit replays the last test run.
 func (b *bench) goEdit() error {
 	dir := filepath.Join(b.work, "module")
 	if _, err := b.git(b.work, "clone", "-q", b.source, dir).run(); err != nil {
 		return err
 	}
-	if err := writeFiles(dir, "manifest/edited.go", "package manifest\n\nvar Edited int64 = 0; // edited\n"); err != nil {
-		return err
+	for _, edit := range []struct{ name, use string }{
+		{"Go module, one edit", "\nfunc init() { Edited++ }\n"},
+		{"Go module, one edit of unused code", ""},
+	} {
+		if err := writeFiles(dir, "manifest/edited.go", "package manifest\n\nvar Edited int64 = 0; // edited\n"+edit.use); err != nil {
+			return err
+		}
+		if err := b.compareBuild(edit.name, dir, "go vet ./manifest/... && go test ./manifest", "manifest/edited.go"); err != nil {
+			return err
+		}
 	}
-	return b.compareBuild("Go module, one edit", dir, "go vet ./manifest/... && go test ./manifest", "manifest/edited.go")
+	return nil
 }
 
 // cargoEdit tests a generated workspace in which each crate uses the one before.

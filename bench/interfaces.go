@@ -9,8 +9,6 @@ import (
 	"net/http/cookiejar"
 	"strings"
 
-	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
-
 	"github.com/ciresk/ciresk/frontend/api"
 )
 
@@ -36,13 +34,18 @@ func (s *stage) failedJob(n int) error {
 	if job.FailingTestsTotal != n/10 {
 		return fmt.Errorf("job %s has %d failing tests, not %d", job.ID, job.FailingTestsTotal, n/10)
 	}
-	session, err := sdk.NewClient(&sdk.Implementation{Name: "bench"}, nil).Connect(s.ctx, &sdk.CommandTransport{Command: s.line("ci mcp").process()}, nil)
+	s.commands(job.ID)
+	stdio, err := s.mcpOverStdio()
 	if err != nil {
 		return err
 	}
-	s.cleanUps = append(s.cleanUps, func() { session.Close() })
-	s.commands(job.ID)
-	s.tools(session, job.ID)
+	overHTTP, err := s.mcpOverHTTP()
+	if err != nil {
+		return err
+	}
+	s.tools("MCP", stdio, job.ID)
+	s.tools("MCP over HTTP", overHTTP, job.ID)
+	s.add("MCP run", nil, s.runTool(stdio))
 	return s.pages(job.ID)
 }
 
@@ -56,26 +59,6 @@ func (s *stage) commands(job string) {
 		"ci summary JOB", "ci tests JOB", "ci tests JOB --junit", "ci warnings JOB", "ci logs JOB", "ci logs JOB --grep Test7", "ci artifacts JOB",
 		"ci explain-miss JOB", "ci open JOB --print", "ci cancel JOB", "ci drop JOB")
 	add(1, "ci wait JOB", "ci logs JOB --follow", "ci check")
-}
-
-func (s *stage) tools(session *sdk.ClientSession, job string) {
-	add := func(name string, arguments any) {
-		s.add("MCP "+name, nil, func() error {
-			result, err := session.CallTool(s.ctx, &sdk.CallToolParams{Name: name, Arguments: arguments})
-			if err == nil && result.IsError {
-				err = fmt.Errorf("%v", result.StructuredContent)
-			}
-			return err
-		})
-	}
-	for _, name := range []string{"job_wait", "job_summary", "job_tests", "job_warnings", "job_artifacts", "job_logs", "job_cancel"} {
-		add(name, map[string]string{"job_id": job})
-	}
-	add("jobs_list", struct{}{})
-	add("run", struct {
-		Kind string `json:"kind"`
-		Wait int    `json:"wait_s"`
-	}{"check", 55})
 }
 
 func (s *stage) pages(job string) error {

@@ -56,6 +56,11 @@ func (s *stage) manyFiles(n int) error {
 	}
 	editAndCommit := func() error { return errors.Join(edit(), commit()) }
 	s.addLoop(edit)
+	session, err := s.mcpOverStdio()
+	if err != nil {
+		return err
+	}
+	s.add("MCP run, one edit", edit, s.runTool(session))
 	s.add("ci check, a new file", func() error { return writeFiles(s.dir, rand.Text(), "new") }, s.running(s.line("ci check")))
 	s.addLines(edit, "ci explain-miss last", "ci watch --once", "ci exec -- true", "ci check --clean")
 	s.addLines(editAndCommit, "ci check --ref HEAD")

@@ -43,6 +43,7 @@ func shapes() []row {
 			return errors.Join(generated("src/%d/%d.go", 1000)(b, dir), generated("node_modules/p%d/%d.js", 100_000)(b, dir))
 		}),
 		{"switch", (*bench).branchSwitch},
+		{"pause", (*bench).afterPause},
 		{"worktrees", (*bench).worktrees},
 		{"folder", (*bench).madeFolder},
 		{"base", (*bench).baseCommit},
@@ -103,6 +104,31 @@ func (b *bench) branchSwitch() error {
 		ms, err := b.median(c.cli(t.dir, "ci", "check"), change)
 		if err == nil {
 			report("a switch of 5000 files", "ms", ms, 0.5, peers[0]...)
+		}
+		return err
+	})
+}
+
+// afterPause times a check as an agent makes it: after 20 s of thought, with the processor's caches cold.
+func (b *bench) afterPause() error {
+	t, err := b.monorepo(b.sizes[0])
+	if err != nil {
+		return err
+	}
+	think := func() error {
+		time.Sleep(20 * time.Second)
+		return t.edit()
+	}
+	seldom := *b
+	seldom.runs = min(5, b.runs)
+	peers, err := seldom.timePeers(t, think)
+	if err != nil {
+		return err
+	}
+	return seldom.withCell(func(c *cell) error {
+		ms, err := c.median(c.cli(t.dir, "ci", "check"), think)
+		if err == nil {
+			report(fmt.Sprint(b.sizes[0], " files, one edit after a pause"), "ms", ms, 0.5, peers[0]...)
 		}
 		return err
 	})
