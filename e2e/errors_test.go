@@ -42,6 +42,20 @@ func TestMistakesNameTheirFixAndStartNoCell(t *testing.T) {
 	}
 }
 
+func TestLastIsNotThePassBeforeARunThatMadeNoJob(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, passingCheck)
+	for _, refused := range []string{"ci run chekc", "ci check --nonsense", "ci check --ref absent", "ci exec --budget 0 -- true"} {
+		passed := ask[api.Summary](w, 0, "ci", "check").Data.ID
+		w.run("ci", "wait", "last").exits(0)
+		w.run(strings.Fields(refused)...).exits(2)
+		w.run("ci", "wait", "last").exits(2).says("before it had a job", "before it, "+passed)
+	}
+	w.write(".ciresk/ci.yaml", `tasks: {check: {run: "false"}}`)
+	w.run("ci", "check").exits(1)
+	w.run("ci", "wait", "last").exits(1)
+}
+
 func TestUnreachableCellNamesTheFix(t *testing.T) {
 	t.Parallel()
 	// The port stays ours, so that no other test's cell can answer on it.

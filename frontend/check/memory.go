@@ -63,10 +63,22 @@ func (p *Project) last() lastJob {
 
 // LastJob returns the id of the latest job that someone asked for in this working tree.
 func (p *Project) LastJob() (string, error) {
-	if id := p.last().id; id != "" {
+	if id, outdated := strings.CutPrefix(p.last().id, outdatedMark); outdated {
+		return "", api.Errorf(api.CodeNotFound, "the last run from %s ended before it had a job; run it again, or name the job before it, %s", p.Root, id)
+	} else if id != "" {
 		return id, nil
 	}
 	return "", api.Errorf(api.CodeNotFound, "no job has been run from %s yet; run `ciresk ci check`, or pick one from `ciresk ci jobs`", p.Root)
+}
+
+// outdatedMark precedes the id of a last job that a later request should have replaced.
+const outdatedMark = "!"
+
+// NoteNoJob records that a request from dir made no job, so that the verdict of the one before is not taken for its own.
+func NoteNoJob(dir string) {
+	if p, err := Locate(dir); err == nil && p.last().id != "" {
+		p.noteLast(lastJob{id: outdatedMark + strings.TrimPrefix(p.last().id, outdatedMark)})
+	}
 }
 
 func (p *Project) key(root cas.Digest, kind string) string {

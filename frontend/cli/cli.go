@@ -10,12 +10,14 @@ import (
 	"context"
 	"crypto/rand"
 	"io"
+	"slices"
 	"strings"
 
 	urfave "github.com/urfave/cli/v2"
 
 	"github.com/ciresk/ciresk/frontend/api"
 	"github.com/ciresk/ciresk/frontend/attribution"
+	"github.com/ciresk/ciresk/frontend/check"
 )
 
 // A Program is ciresk with everything that it takes from outside.
@@ -31,6 +33,9 @@ type Program struct {
 	// cap what they use, and return nil if it can.
 	ProbeSandbox, ProbeCaps func() error
 }
+
+// submitting are the commands whose job becomes `last`.
+var submitting = []string{"ci check", "ci test", "ci build", "ci lint", "ci run", "ci exec"}
 
 // Run executes args, which follow the program's name, and returns the exit code.
 func (p Program) Run(ctx context.Context, args []string) int {
@@ -50,6 +55,9 @@ func (p Program) Run(ctx context.Context, args []string) int {
 		err = c.dispatch(line)
 	default:
 		err = line.refuse(err)
+	}
+	if err != nil && c.resume == "" && slices.Contains(submitting, c.name) {
+		check.NoteNoJob(".")
 	}
 	return c.finish(err)
 }

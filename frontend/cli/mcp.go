@@ -49,7 +49,13 @@ func openForTool(ctx context.Context) (mcp.Cell, error) {
 type agentTree struct{}
 
 func (agentTree) Submit(ctx context.Context, dir, ref string, req api.SubmitRequest) (none api.Reply[api.Summary], err error) {
-	project, err := check.Open(cmp.Or(dir, "."))
+	dir = cmp.Or(dir, ".")
+	defer func() {
+		if err != nil {
+			check.NoteNoJob(dir)
+		}
+	}()
+	project, err := check.Open(dir)
 	if err != nil {
 		return none, err
 	}
