@@ -42,8 +42,8 @@ func (s *Service) run(j *job) {
 		})
 	}
 	tasks.Wait()
-	if !errors.Is(context.Cause(j.ctx), errShutdown) && !j.header().State.Done() {
-		s.finish(j)
+	if cause := context.Cause(j.ctx); !errors.Is(cause, errShutdown) && !j.header().State.Done() {
+		s.finish(j, cause)
 	}
 }
 
@@ -51,7 +51,8 @@ func (s *Service) run(j *job) {
 // charge; the others cost nothing to repeat, and are stored with the verdict.
 // The last task to end brings the verdict with it, which saves a sync.
 func (s *Service) settle(j *job, i int, t taskRecord, meter *budget.Meter) {
-	last := j.takeTurn(&t)
+	cause := context.Cause(j.ctx)
+	last := j.takeTurn(&t) && !errors.Is(cause, errShutdown)
 	var ended *record
 	if meter != nil {
 		rec := j.header()
@@ -59,7 +60,7 @@ func (s *Service) settle(j *job, i int, t taskRecord, meter *budget.Meter) {
 		if last {
 			ended = j.snapshot()
 			ended.Tasks[i], ended.Cost = t, budget.Round(ended.Cost+t.Cost)
-			ended.conclude(context.Cause(j.ctx))
+			ended.conclude(cause)
 		}
 		err := meter.Settle(func() error {
 			return s.persist(j.id, func(tx *bolt.Tx) error {
@@ -106,9 +107,9 @@ func (s *Service) persist(id string, write func(*bolt.Tx) error) error {
 }
 
 // finish stores the verdict before anyone hears it.
-func (s *Service) finish(j *job) {
+func (s *Service) finish(j *job, cause error) {
 	rec := j.snapshot()
-	rec.conclude(context.Cause(j.ctx))
+	rec.conclude(cause)
 	if s.persist(j.id, func(tx *bolt.Tx) error { return j.putVerdict(tx, rec) }) == nil {
 		s.announce(j, rec)
 	}
