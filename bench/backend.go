@@ -65,7 +65,7 @@ func (b *bench) backend() error {
 		type sample struct{ server, workload string }
 		values := map[sample][]float64{}
 		var workloads []loadResult
-		for range b.slowRuns() {
+		for range min(7, b.runs) {
 			for i, server := range servers {
 				results, err := b.load(program, server)
 				if err != nil {

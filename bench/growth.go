@@ -23,6 +23,7 @@ func scenes() []scene {
 	return []scene{
 		{"tests", "tests in a failed job", 10_000, (*stage).failedJob},
 		{"files", "files", 10_000, (*stage).manyFiles},
+		{"tiny", "files of one line", 100_000, (*stage).tinyFiles},
 		{"width", "files in one folder", 10_000, (*stage).wideFolder},
 		{"depth", "nested folders", 25, (*stage).deepFolder},
 		{"bytes", "MiB in one file", 100, (*stage).largeFile},

@@ -88,6 +88,19 @@ func (s *stage) manyFiles(n int) error {
 	return nil
 }
 
+// tinyFiles reach a million within the page cache of a small machine.
+func (s *stage) tinyFiles(n int) error {
+	for i := range n {
+		if err := writeFiles(s.dir, fmt.Sprintf("src/%d/%d/%d", i/10_000, i/100, i), fmt.Sprintln(i)); err != nil {
+			return err
+		}
+	}
+	edit := tree{s.dir, "src/0/0/0"}.edit
+	s.addLoop(edit)
+	s.addLines(edit, "ci watch --once")
+	return nil
+}
+
 func (s *stage) wideFolder(n int) error {
 	if err := newGenerator().write(s.dir, numbered("src/%d_%d.go", n)); err != nil {
 		return err
