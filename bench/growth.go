@@ -157,7 +157,7 @@ func (s *stage) measure(u use) (cost, error) {
 			return cost{}, fmt.Errorf("memory is measured on Linux only: %w", err)
 		}
 	}
-	ms, err := medianOf(1, min(5, s.runs), func() (time.Duration, error) {
+	once := func() (time.Duration, error) {
 		if u.before != nil {
 			if err := u.before(); err != nil {
 				return 0, err
@@ -166,10 +166,34 @@ func (s *stage) measure(u use) (cost, error) {
 		start := time.Now()
 		err := u.call()
 		return time.Since(start), err
-	})
+	}
+	if _, err := once(); err != nil {
+		return cost{}, err
+	}
+	if err := s.settle(); err != nil {
+		return cost{}, err
+	}
+	ms, err := medianOf(0, min(5, s.runs), once)
 	if err != nil {
 		return cost{}, err
 	}
 	peak, err := s.mebibytes("VmHWM")
 	return cost{u.name, ms, peak + s.cliPeak}, err
+}
+
+// settle waits until the disk and the cell have done with what came before.
+func (s *stage) settle() error {
+	_, err := s.command("", "sync").run()
+	for before := ""; err == nil; time.Sleep(50 * time.Millisecond) {
+		var status []byte
+		if status, err = os.ReadFile(fmt.Sprintf("/proc/%d/stat", s.PID)); err == nil {
+			const userTime, systemTime = 13, 14
+			spent := fmt.Sprint(strings.Fields(string(status))[userTime : systemTime+1])
+			if spent == before {
+				break
+			}
+			before = spent
+		}
+	}
+	return err
 }
