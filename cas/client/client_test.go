@@ -57,7 +57,7 @@ type watched struct {
 
 func (w watched) SendMsg(m any) error {
 	if chunk, ok := m.(*wire.Chunk); ok {
-		if err := w.see(*chunk.Data); err != nil {
+		if err := w.see(chunk.Data.ReadOnlyData()); err != nil {
 			return err
 		}
 	}

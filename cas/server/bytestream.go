@@ -9,6 +9,7 @@ import (
 	repb "github.com/bazelbuild/remote-apis/build/bazel/remote/execution/v2"
 	bspb "google.golang.org/genproto/googleapis/bytestream"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 
 	"github.com/ciresk/ciresk/cas"
@@ -51,16 +52,24 @@ func (s *byteStream) read(req *bspb.ReadRequest, stream bspb.ByteStream_ReadServ
 	if req.ReadLimit > 0 {
 		left = min(left, req.ReadLimit)
 	}
-	for ; left > 0; left -= wire.ChunkBytes {
-		buf := wire.Pool.Get(int(min(left, wire.ChunkBytes)))
-		if _, err := io.ReadFull(blob, *buf); err != nil {
-			return err
-		}
-		if err := stream.SendMsg(&wire.Chunk{Data: buf}); err != nil {
-			return err
-		}
+	for ; left > 0 && err == nil; left -= readBytes {
+		err = sendChunks(stream, blob, int(min(left, readBytes)))
 	}
-	return nil
+	return err
+}
+
+// readBytes are taken from the store at once: its disk prefers larger pieces than clients do.
+const readBytes = 4 * wire.ChunkBytes
+
+func sendChunks(stream bspb.ByteStream_ReadServer, blob io.Reader, n int) error {
+	data := wire.Pool.Get(n)
+	whole := mem.NewBuffer(data, wire.Pool)
+	defer whole.Free()
+	_, err := io.ReadFull(blob, *data)
+	for at := 0; at < n && err == nil; at += wire.ChunkBytes {
+		err = stream.SendMsg(&wire.Chunk{Data: whole.Slice(at, min(at+wire.ChunkBytes, n))})
+	}
+	return err
 }
 
 type chunkWriter struct{ stream bspb.ByteStream_ReadServer }

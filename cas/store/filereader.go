@@ -54,13 +54,16 @@ func (f *fileReader) Read(p []byte) (int, error) {
 		start := f.offset / chunkBytes * chunkBytes
 		n := int(min(chunkBytes, f.digest.Size-start))
 		if start == f.offset && len(p) >= n {
-			if err := f.readChunk(p[:n], start); err != nil {
+			if n = int(min(int64(len(p)), f.digest.Size-start)); start+int64(n) < f.digest.Size {
+				n -= n % chunkBytes
+			}
+			if err := f.readChunks(p[:n], start); err != nil {
 				return 0, err
 			}
 			f.offset += int64(n)
 			return n, nil
 		}
-		if err := f.readChunk(resize(f.buf, n), start); err != nil {
+		if err := f.readChunks(resize(f.buf, n), start); err != nil {
 			return 0, err
 		}
 		f.rest = (*f.buf)[f.offset-start:]
@@ -70,10 +73,14 @@ func (f *fileReader) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-func (f *fileReader) readChunk(chunk []byte, start int64) error {
-	err := orCached(f.in, func() error { return f.store.readFull(f.in, chunk, start) })
-	if err == nil && checksum(chunk) != le.Uint32(f.sums[start/chunkBytes*4:]) {
-		err = fmt.Errorf("%s is %w", f.in.Name(), errDamaged)
+func (f *fileReader) readChunks(chunks []byte, start int64) error {
+	err := orCached(f.in, func() error { return f.store.readFull(f.in, chunks, start) })
+	sums := f.sums[start/chunkBytes*4:]
+	for chunk := range slices.Chunk(chunks, chunkBytes) {
+		if err == nil && checksum(chunk) != le.Uint32(sums) {
+			err = fmt.Errorf("%s is %w", f.in.Name(), errDamaged)
+		}
+		sums = sums[4:]
 	}
 	if errors.Is(err, errDamaged) {
 		// The record may have moved to another pack since the file was opened.

@@ -14,8 +14,8 @@ import (
 // ChunkBytes is how much of a blob one ByteStream message carries.
 const ChunkBytes = 256 << 10
 
-// A Chunk is sent as a ReadResponse. Data comes from [Pool], and returns there once it is on the wire.
-type Chunk struct{ Data *[]byte }
+// A Chunk is sent as a ReadResponse. Its Data is freed once it is on the wire.
+type Chunk struct{ Data mem.Buffer }
 
 // A Write is received as a WriteRequest whose Data is valid until Free, or until the next message is received into it.
 type Write struct {

@@ -24,8 +24,8 @@ func (Codec) Name() string { return "proto" }
 func (Codec) Marshal(v any) (mem.BufferSlice, error) {
 	switch m := v.(type) {
 	case *Chunk:
-		head := protowire.AppendVarint([]byte{tagChunkData}, uint64(len(*m.Data)))
-		return mem.BufferSlice{mem.SliceBuffer(head), mem.NewBuffer(m.Data, Pool)}, nil
+		head := protowire.AppendVarint([]byte{tagChunkData}, uint64(m.Data.Len()))
+		return mem.BufferSlice{mem.SliceBuffer(head), m.Data}, nil
 	case proto.Message:
 		buf := Pool.Get(proto.Size(m))
 		var err error
