@@ -158,7 +158,7 @@ func (s *blobService) BatchReadBlobs(ctx context.Context, req *repb.BatchReadBlo
 		}
 	}
 	zstd := slices.Contains(req.AcceptableCompressors, repb.Compressor_ZSTD)
-	arena := make([]byte, 0, total)
+	arena := borrow(ctx, int(total))
 	err = s.storage.Blobs(caller.Org).Read(ctx, digests, func(b cas.Blob) error {
 		entry, data := &slab[first[b.Digest]], b.Data
 		if zstd && len(data) >= minCompressedBytes {

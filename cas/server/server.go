@@ -47,7 +47,7 @@ type Options struct {
 func Register(s *grpc.Server, storage cas.Storage, opts Options) (stop func()) {
 	streams := &byteStream{storage: storage, uploads: newUploads()}
 	repb.RegisterCapabilitiesServer(s, capabilities{opts: opts})
-	repb.RegisterContentAddressableStorageServer(s, &blobService{storage: storage})
+	s.RegisterService(withLoans(repb.ContentAddressableStorage_ServiceDesc), &blobService{storage: storage})
 	repb.RegisterActionCacheServer(s, &actionCache{storage: storage})
 	bspb.RegisterByteStreamServer(s, streams)
 	return streams.uploads.close

@@ -20,9 +20,18 @@ type Codec struct{}
 // Name is the content subtype on the wire.
 func (Codec) Name() string { return "proto" }
 
+// A Loan is sent as its Message, whose bytes lie in a Buffer that then returns to [Pool].
+type Loan struct {
+	Message proto.Message
+	Buffer  *[]byte
+}
+
 // Marshal encodes v.
-func (Codec) Marshal(v any) (mem.BufferSlice, error) {
+func (c Codec) Marshal(v any) (mem.BufferSlice, error) {
 	switch m := v.(type) {
+	case *Loan:
+		defer Pool.Put(m.Buffer)
+		return c.Marshal(m.Message)
 	case *Chunk:
 		head := protowire.AppendVarint([]byte{tagChunkData}, uint64(m.Data.Len()))
 		return mem.BufferSlice{mem.SliceBuffer(head), m.Data}, nil
