@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strconv"
 	"sync"
 )
 
@@ -57,11 +58,44 @@ func (t *trash) discard(dir *os.Root, name string) error {
 	if os.Rename(filepath.Join(dir.Name(), name), filepath.Join(t.dir.Name(), moved)) != nil {
 		return removeAll(dir, name) // a read-only folder, or too long a path
 	}
+	return t.enqueue(moved)
+}
+
+func (t *trash) enqueue(name string) error {
 	select {
-	case t.queue <- moved:
+	case t.queue <- name:
 		return nil
 	default:
-		return removeAll(t.dir, moved)
+		return removeAll(t.dir, name)
+	}
+}
+
+// fewRemovals are made on the spot. Freeing a file's blocks can cost ten times as much as moving it.
+const fewRemovals = 256
+
+// A bag gathers the many things that one update discards, to go to the trash as one folder.
+type bag struct {
+	trash *trash
+	name  string // once it has been made
+	count int
+}
+
+func (b *bag) discard(dir *os.Root, name string) error {
+	if b.count++; b.count > fewRemovals && b.name == "" {
+		made := rand.Text()
+		if b.trash.dir.Mkdir(made, 0o700) == nil {
+			b.name = made
+		}
+	}
+	if b.name != "" && os.Rename(filepath.Join(dir.Name(), name), filepath.Join(b.trash.dir.Name(), b.name, strconv.Itoa(b.count))) == nil {
+		return nil
+	}
+	return b.trash.discard(dir, name)
+}
+
+func (b *bag) close() {
+	if b.name != "" {
+		_ = b.trash.enqueue(b.name) // What stays is removed when the pool is next opened.
 	}
 }
 

@@ -42,13 +42,17 @@ type update struct {
 	renewed map[pending]bool
 	// outdated holds the stamps of the files that are left to be written over.
 	outdated map[pending]uint64
+	removed  bag
 
 	bereft       []*folder // those that lost a compiled source
 	rulesChanged bool
 }
 
 func (w *Workspace) newUpdate(blobs cas.Blobs) *update {
-	return &update{Workspace: w, blobs: blobs, dirs: map[cas.Digest][]merkle.Entry{}, renewed: map[pending]bool{}, outdated: map[pending]uint64{}}
+	return &update{
+		Workspace: w, blobs: blobs, removed: bag{trash: w.pool.trash},
+		dirs: map[cas.Digest][]merkle.Entry{}, renewed: map[pending]bool{}, outdated: map[pending]uint64{},
+	}
 }
 
 // A pending file is entry i of a folder.
@@ -67,6 +71,7 @@ func (w *Workspace) Update(ctx context.Context, blobs cas.Blobs, root cas.Digest
 		return nil
 	}
 	u := w.newUpdate(blobs)
+	defer u.removed.close()
 	if err := u.readDirs(ctx, root); err != nil {
 		return &UnreadError{Err: err}
 	}
@@ -254,7 +259,7 @@ func (u *update) remove(dir *os.Root, parent *folder, i int) error {
 	u.noteEdited(parent, name)
 	if f == nil {
 		u.noteLink(parent, parent.entries[i])
-		return u.pool.trash.discard(dir, name)
+		return u.removed.discard(dir, name)
 	}
 	if !u.kept(f.path) {
 		f.each(func(f *folder) {
@@ -263,7 +268,7 @@ func (u *update) remove(dir *os.Root, parent *folder, i int) error {
 				u.noteLink(f, e)
 			}
 		})
-		return u.pool.trash.discard(dir, name)
+		return u.removed.discard(dir, name)
 	}
 	u.watcher.forget(f)
 	sub, err := dir.OpenRoot(name)

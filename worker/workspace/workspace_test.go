@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -142,6 +143,26 @@ func TestChangedFilesAreNewerThanAnyBuildAndOthersKeepTheirTimes(t *testing.T) {
 	if _, err := os.Lstat(b.path("deleted")); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("a deleted file is still there: %v", err)
 	}
+}
+
+func TestManyRemovalsLeaveTheTreeAtOnceAndTheDiskLater(t *testing.T) {
+	b, before := newBench(t, testOptions()), tree{"z/folder/file": "gone too"}
+	for i := range fewRemovals + 10 {
+		before["many/"+strconv.Itoa(i)] = "input"
+	}
+	b.update(before)
+	b.command(func() { b.write("many/99", "spoilt") })
+	b.update(tree{"many/99": "input"})
+	wantPaths(t, "the tree", slices.Sorted(b.Inputs), "many/99")
+	left, _ := filepath.Glob(b.path("*/*"))
+	wantPaths(t, "on disk", left, b.path("many/99"))
+	if got, err := os.ReadFile(b.path("many/99")); string(got) != "input" {
+		t.Errorf("the spoilt input reads %q, %v", got, err)
+	}
+	b.stop()
+	left, _ = filepath.Glob(filepath.Join(b.home, "trash", "*"))
+	wantPaths(t, "in the trash", left)
+	b.start()
 }
 
 func TestTimesAdvanceAfterTheClockIsSetBack(t *testing.T) {
