@@ -34,7 +34,8 @@ func (s *stage) grpcMethods(n int) error {
 	})
 	s.smallBlobMethods(c, n)
 	s.largeBlobMethods(c, n)
-	return s.executionMethods(c, n)
+	s.executionMethods(c, n)
+	return nil
 }
 
 func failed[T any](_ T, err error) error { return err }
@@ -115,7 +116,7 @@ func (s *stage) largeBlobMethods(c *reapi.Client, n int) {
 	}, func() error { return failed(service.SpliceBlob(s.ctx, splice)) })
 }
 
-func (s *stage) executionMethods(c *reapi.Client, n int) error {
+func (s *stage) executionMethods(c *reapi.Client, n int) {
 	var root cas.Digest
 	newTree := func() error {
 		blobs := freshBlobs(n)
@@ -153,7 +154,7 @@ func (s *stage) executionMethods(c *reapi.Client, n int) error {
 		}
 		return err
 	}
-	s.add("GetTree", nil, func() error {
+	s.add("GetTree", newTree, func() error {
 		return failed(last(repb.NewContentAddressableStorageClient(c.Conn()).GetTree(s.ctx, &repb.GetTreeRequest{RootDigest: root.Proto()})))
 	})
 	s.add("Execute, new inputs", func() error { return errors.Join(newTree(), newAction("true")()) }, execute)
@@ -169,5 +170,4 @@ func (s *stage) executionMethods(c *reapi.Client, n int) error {
 		return failed(operations.CancelOperation(s.ctx, &longrunningpb.CancelOperationRequest{Name: operation.GetName()}))
 	})
 	s.add("Execute, a hit on those outputs", nil, execute)
-	return newTree()
 }
