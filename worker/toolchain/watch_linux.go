@@ -68,6 +68,13 @@ func (w *watch) renew(s stamps) *watch {
 		if st.Listed {
 			w.add(path, anyName)
 		}
+		// A tool can be written through a hard link beside it. Hidden files are the home's settings.
+		if st.Inode != 0 && st.Mode.IsRegular() && !strings.HasPrefix(filepath.Base(path), ".") {
+			if _, isLink := linkTarget(path); isLink {
+				path = realPath(path)
+			}
+			w.add(filepath.Dir(path), anyName)
+		}
 	}
 	w.dirs, w.visited = nil, nil
 	return w
