@@ -163,3 +163,50 @@ func TestProgram(t *testing.T) {
 	w.write("cmd/main.go", "package main\n\nfunc main() { panic(2) }\n")
 	w.run("ci", "test").exits(1)
 }
+
+// Go replays each of these tests after the command breaks, as none looks at PATH while go keeps its record.
+func TestWarmGoTestRerunsOnlyWhatMayStartAProgram(t *testing.T) {
+	t.Parallel()
+	need.Tool(t, "go")
+	w := newWorld(t, "tasks:\n  test: {run: go test -vet=off ./...}\n")
+	w.write("go.mod", "module warm\n\ngo 1.22\n")
+	w.write("run.sh", "#!/bin/sh\nexec go run warm/cmd\n")
+	w.must(os.Chmod(w.path("run.sh"), 0o755))
+	w.write("pure/pure_test.go", "package pure\n\nimport \"testing\"\n\nfunc TestMain(m *testing.M) { m.Run() }\nfunc TestIt(*testing.T) {}\n")
+	w.write("tool/tool.go", `package tool; import "os/exec"; func Run(name string) error { return exec.Command(name).Run() }`)
+	w.write("helper/helper.go", `package helper; import "os/exec"; var Go, _ = exec.LookPath("go"); func Run() error { return exec.Command(Go, "run", "warm/cmd").Run() }`)
+	w.write("between/between.go", `package between; import "warm/helper"; var Run = helper.Run`)
+	tests := map[string]string{
+		"lookup":   `import "os/exec"; var tool, _ = exec.LookPath("go"); func run() error { return exec.Command(tool, "run", "warm/cmd").Run() }`,
+		"script":   `import "os/exec"; const script = "../run.sh"; func run() error { return exec.Command(script).Run() }`,
+		"indirect": `import "warm/between"; func run() error { return between.Run() }`,
+		"product":  `import "warm/tool"; func run() error { return tool.Run("../run.sh") }`,
+		"early":    `import "warm/tool"; var err error; func TestMain(m *testing.M) { err = tool.Run("../run.sh"); m.Run() }; func run() error { return err }`,
+	}
+	writeTest := func(name, source string) {
+		w.write(name+"/a_test.go", `package a; import "testing"; `+source+`; func TestIt(t *testing.T) { if err := run(); err != nil { t.Fatal(err) } }`)
+	}
+	for name, source := range tests {
+		writeTest(name, source)
+	}
+	command := func(body string) { w.write("cmd/main.go", "package main\n\nfunc main() {"+body+"}\n") }
+	breaks := func(body string) {
+		t.Helper()
+		command(body)
+		w.run("ci", "test").exits(1)
+		log := w.ok("ci", "logs", "last", "--all").says("warm/pure\t(cached)")
+		for name := range tests {
+			log.says("FAIL\twarm/" + name)
+		}
+	}
+	command("")
+	w.ok("ci", "test")
+	// For a while, nothing shows what this package's recorded pass depended on.
+	writeTest("script", "func run() error { return nil }")
+	w.ok("ci", "test")
+	writeTest("script", tests["script"])
+	breaks("panic(1)")
+	command("print()")
+	w.ok("ci", "test")
+	breaks("panic(2)")
+}

@@ -4,8 +4,9 @@ import "io/fs"
 
 // A Distrust keeps the tools in a warm workspace from relying on what may no longer hold.
 type Distrust struct {
-	// HomeFiles are to be written to the home.
+	// HomeFiles are to be written to the home, and HomeStale removed from it.
 	HomeFiles map[string][]byte
+	HomeStale []string
 	// Path goes at the end of PATH, and Env beneath the command's own variables.
 	Path string
 	Env  []string

@@ -1,10 +1,9 @@
 package toolchain
 
 import (
-	"bytes"
+	"encoding/json"
 	"fmt"
 	"io/fs"
-	"iter"
 	"os"
 	"runtime"
 	"slices"
@@ -12,22 +11,28 @@ import (
 	"time"
 )
 
+const maxGoNotesBytes = 64 << 20
+
+// goNotes are kept in the build cache that they describe, so that an edit costs
+// one reading of the edited packages and of the entries that the last command wrote.
+type goNotes struct {
+	Packages goPackages
+	// Entries written before Swept have been judged, when Starters started programs.
+	Swept    time.Time
+	Starters []string
+	// Legible is set once a test's result has been recognized in the cache.
+	Legible bool
+}
+
 // distrustGoTest expires the results that `go test` keeps in the home.
 //
 // It replays a pass unless the test's binary changed, or a variable or
 // file of its module that the test itself looked at. It cannot see what a
 // child process read. So a change to anything but Go source expires every
-// result. A change to Go source expires those of tests that searched PATH for
-// a program, as one that runs `go build` does. The rest are still replayed,
-// unless the tree may start a program in a way that go does not record.
+// result. A change to Go source removes those of the packages that can start a
+// program. For a program that a dependency starts, PATH differs with each tree.
 func distrustGoTest(w Workspace, tree string) Distrust {
-	cache := ".cache/go-build"
-	switch runtime.GOOS {
-	case "darwin":
-		cache = "Library/Caches/go-build"
-	case "windows":
-		cache = "go-build"
-	}
+	cache := goCacheInHome()
 	if _, err := fs.Stat(w.Home(), cache); err != nil {
 		return Distrust{}
 	}
@@ -37,59 +42,59 @@ func distrustGoTest(w Workspace, tree string) Distrust {
 		return d
 	}
 
-	// Habits are only ever added, so that an edit costs one reading of the edited files.
-	habitsFile, unread := cache+"/ciresk-habits.v1", slices.Values(edited)
-	var found habits
-	if stored, _ := fs.ReadFile(w.Home(), habitsFile); len(stored) == 1 {
-		found = habits(stored[0])
-	} else {
-		unread = w.Inputs
+	var notes goNotes
+	notesFile, unread := cache+"/ciresk-notes.v1", slices.Values(edited)
+	stored, err := readEnd(w.Home(), notesFile, maxGoNotesBytes)
+	if !known || err != nil || json.Unmarshal(stored, &notes) != nil {
+		notes, unread = goNotes{}, w.Inputs
 	}
-	if !known {
-		unread = w.Inputs
-	}
-	found.read(w.Tree(), unread)
-	d.HomeFiles[habitsFile] = []byte{byte(found)}
+	notes.Packages.read(w.Tree(), unread)
 
-	if !known || found.hidePrograms() || slices.ContainsFunc(edited, func(name string) bool { return !strings.HasSuffix(name, ".go") }) {
+	sure := known && !slices.ContainsFunc(edited, isNotGoSource)
+	if sure {
+		d.HomeStale, sure = notes.sweep(w.Home(), cache)
+	}
+	if !sure {
 		// As `go clean -testcache` writes it.
 		d.HomeFiles[cache+"/testexpire.txt"] = fmt.Appendln(nil, time.Now().UnixNano())
 	}
+	d.HomeFiles[notesFile], _ = json.Marshal(notes) // Notes that cannot be read are made again.
 	return d
 }
 
-// habits are what a tree's Go files have been seen to do.
-type habits byte
+func goCacheInHome() string {
+	switch runtime.GOOS {
+	case "darwin":
+		return "Library/Caches/go-build"
+	case "windows":
+		return "go-build"
+	}
+	return ".cache/go-build"
+}
 
-const (
-	// startsPrograms is for a test or its helper, or a file that runs the go command.
-	startsPrograms habits = 1 << iota
-	// evadesRecord is for code that runs before go records what a test looks at, or that needs no PATH.
-	evadesRecord
-)
+func isNotGoSource(name string) bool {
+	return !strings.HasSuffix(name, ".go") || strings.Contains("/"+name, "/testdata/")
+}
 
-func (h *habits) hidePrograms() bool { return *h == startsPrograms|evadesRecord }
-
-func (h *habits) read(tree fs.FS, names iter.Seq[string]) {
-	for name := range names {
-		if h.hidePrograms() {
-			return
-		}
-		if !strings.HasSuffix(name, ".go") || strings.Contains("/"+name, "/vendor/") {
-			continue
-		}
-		source, _ := fs.ReadFile(tree, name) // One that has gone does nothing.
-		has := func(texts ...string) bool {
-			return slices.ContainsFunc(texts, func(text string) bool { return bytes.Contains(source, []byte(text)) })
-		}
-		isTest := strings.HasSuffix(name, "_test.go")
-		if isTest && has("func TestMain(") {
-			*h |= evadesRecord
-		}
-		if has(`"os/exec"`) && (isTest || has(`"testing"`, `"go"`)) {
-			if *h |= startsPrograms; has("func init()", "GOROOT", `Command("/`, `Command(".`, `(), "/`, `(), ".`, `ctx, "/`, `ctx, ".`) {
-				*h |= evadesRecord
+// sweep returns the entries to remove, and whether that leaves only results that still hold.
+func (n *goNotes) sweep(home fs.FS, cache string) (stale []string, sure bool) {
+	starters, others := n.Packages.starters()
+	now, since := time.Now(), n.Swept
+	// A package that starts programs again may have a pass from the last time that it did.
+	if !slices.Equal(starters, n.Starters) || since.After(now) {
+		since = time.Time{}
+	}
+	if len(starters) > 0 {
+		err := eachGoResult(home, cache, since, func(entry, importPath string) {
+			if n.Legible = true; !others[importPath] {
+				stale = append(stale, entry)
 			}
+		})
+		if err != nil || !n.Legible {
+			return nil, false
 		}
 	}
+	// Some file systems round times to 2 seconds.
+	n.Swept, n.Starters = now.Add(-2*time.Second), starters
+	return stale, true
 }

@@ -250,6 +250,16 @@ func (w *Workspace) Furnish(files map[string][]byte) error {
 	return nil
 }
 
+// Unfurnish removes files from the home.
+func (w *Workspace) Unfurnish(names []string) error {
+	for _, name := range names {
+		if err := removeAll(w.home, name); err != nil {
+			return fmt.Errorf("remove %s from the task's home: %w", name, err)
+		}
+	}
+	return nil
+}
+
 func (w *Workspace) furnish(dir *os.Root, p string, content []byte) error {
 	name, rest, deeper := strings.Cut(p, "/")
 	if !deeper {
