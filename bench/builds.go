@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -47,14 +48,17 @@ func (b *bench) goEdit() error {
 	if _, err := b.git(b.work, "clone", "-q", b.source, dir).run(); err != nil {
 		return err
 	}
-	for _, edit := range []struct{ name, use string }{
-		{"Go module, one edit", "\nfunc init() { Edited++ }\n"},
-		{"Go module, one edit of unused code", ""},
+	const used, onePackage = "\nfunc init() { Edited++ }\n", "go vet ./manifest/... && go test ./manifest"
+	for _, edit := range []struct{ name, line, folder, use string }{
+		{"Go module, one edit", onePackage, "manifest", used},
+		{"Go module, one edit of unused code", onePackage, "manifest", ""},
+		{"Go module, one edit among many tests", "go test ./cas/...", "cas/upstream", used},
 	} {
-		if err := writeFiles(dir, "manifest/edited.go", "package manifest\n\nvar Edited int64 = 0; // edited\n"+edit.use); err != nil {
+		file := edit.folder + "/edited.go"
+		if err := writeFiles(dir, file, "package "+path.Base(edit.folder)+"\n\nvar Edited int64 = 0; // edited\n"+edit.use); err != nil {
 			return err
 		}
-		if err := b.compareBuild(edit.name, dir, "go vet ./manifest/... && go test ./manifest", "manifest/edited.go"); err != nil {
+		if err := b.compareBuild(edit.name, dir, edit.line, file); err != nil {
 			return err
 		}
 	}
