@@ -226,6 +226,7 @@ func discoverGo(s *scanner, root *folder, dir string) (*graph, error) {
 			g.reads(n, ".", false)
 		}
 	}
+	linkScripts(g, t)
 	g.owners = func(file string) []edge { return goOwners(g, t, file) }
 	return g, nil
 }
@@ -251,6 +252,29 @@ func linkGo(g *graph, n *node, u uses, testOnly bool, byImport map[string][]*nod
 	}
 	for _, name := range u.paths {
 		g.reads(n, path.Join(n.dir, name), testOnly)
+	}
+}
+
+// linkScripts is for tests that name a path and use code that runs programs:
+// the path may be a script, which can build any package.
+func linkScripts(g *graph, t *goTree) {
+	var queue []edge
+	for _, n := range g.nodes {
+		if slices.Contains(t.packages[n.dir].code.imports, "os/exec") {
+			queue = append(queue, edge{node: n})
+		}
+	}
+	for seen := map[edge]bool{}; len(queue) > 0; queue = queue[1:] {
+		e := queue[0]
+		if seen[e] {
+			continue
+		}
+		if seen[e] = true; len(t.packages[e.dir].tests.paths) > 0 {
+			g.reads(e.node, ".", true)
+		}
+		if !e.testOnly {
+			queue = append(queue, e.dependents...)
+		}
 	}
 }
 

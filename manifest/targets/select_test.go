@@ -274,6 +274,18 @@ func TestGoTestsThatRunProgramsAreAlwaysAffected(t *testing.T) {
 	})
 }
 
+func TestGoTestsThatMayHandAScriptToOtherCodeAreAlwaysAffected(t *testing.T) {
+	tree := treeOf(`
+		go.mod: module m
+		cmd/main.go: package main
+		run/run.go: package run|import "os/exec"
+		above/above.go: package above|import "m/run"
+		script/s_test.go: package script|import "m/above"|var script = "../scripts/build.sh"
+		plain/p_test.go: package plain|import "m/above"
+		reader/r_test.go: package reader|var data = "../scripts/build.sh"`)
+	checkAffected(t, tree, "", "{discover: go}", map[string]string{"cmd/main.go": "./cmd ./script/..."})
+}
+
 func TestAPackageThatImportsThroughASharedAliasIsAlwaysAffected(t *testing.T) {
 	tree := treeOf(`
 		package.json: {"workspaces": ["p/*"]}
