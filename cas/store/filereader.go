@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"unsafe"
 
 	"github.com/ciresk/ciresk/cas"
 )
@@ -18,6 +19,7 @@ type fileReader struct {
 	digest cas.Digest
 	in     *os.File
 	sums   []byte
+	direct bool
 	offset int64
 	buf    *[]byte
 	rest   []byte // checked bytes from offset on
@@ -39,6 +41,7 @@ func (s *Store) openFile(it item, r record) (*fileReader, error) {
 		// What is read twice is likely to be read again, and so is worth its place in the cache.
 		if _, again := s.readOnce.Get(it.file); !again {
 			s.readOnce.Put(it.file, struct{}{}, 1)
+			f.direct = true
 			bypassCache(f.in, true)
 		}
 	}
@@ -53,7 +56,7 @@ func (f *fileReader) Read(p []byte) (int, error) {
 	if len(f.rest) == 0 {
 		start := f.offset / chunkBytes * chunkBytes
 		n := int(min(chunkBytes, f.digest.Size-start))
-		if start == f.offset && len(p) >= n {
+		if start == f.offset && len(p) >= n && (!f.direct || isAligned(p)) {
 			if n = int(min(int64(len(p)), f.digest.Size-start)); start+int64(n) < f.digest.Size {
 				n -= n % chunkBytes
 			}
@@ -63,6 +66,9 @@ func (f *fileReader) Read(p []byte) (int, error) {
 			f.offset += int64(n)
 			return n, nil
 		}
+		if f.direct { // Nothing reads ahead, so each trip to the disk brings more.
+			n = int(min(int64(len(piece{})), f.digest.Size-start))
+		}
 		if err := f.readChunks(resize(f.buf, n), start); err != nil {
 			return 0, err
 		}
@@ -71,6 +77,11 @@ func (f *fileReader) Read(p []byte) (int, error) {
 	n := copy(p, f.rest)
 	f.rest, f.offset = f.rest[n:], f.offset+int64(n)
 	return n, nil
+}
+
+// isAligned reports whether the disk can fill p itself. A large buffer's start is aligned, and little else.
+func isAligned(p []byte) bool {
+	return uintptr(unsafe.Pointer(unsafe.SliceData(p)))%uintptr(os.Getpagesize()) == 0
 }
 
 func (f *fileReader) readChunks(chunks []byte, start int64) error {

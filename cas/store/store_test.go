@@ -135,6 +135,14 @@ func TestAFileReadsTheSamePastThePageCacheAndThroughIt(t *testing.T) {
 				}
 			}
 		}
+		s = reopen(t, s)
+		r, err := s.Blobs(org).Open(t.Context(), b.Digest, 0)
+		must(t, err)
+		unaligned := make([]byte, 1+b.Digest.Size)[1:]
+		if _, err := io.ReadFull(r, unaligned); err != nil || !bytes.Equal(unaligned, b.Data) {
+			t.Errorf("read of %s into an unaligned buffer: got other bytes, or error %v", b.Digest, err)
+		}
+		must(t, r.Close())
 	}
 }
 
