@@ -52,6 +52,8 @@ mcp_inspector() {
 }
 once mcp-inspector-2.12.0 mcp_inspector 2.12.0
 PATH=$PATH:$dir/bin
+once yarn-1.22.22 npm_packages yarn@1.22.22
+PATH=$PATH:$dir/node_modules/.bin
 once claude-code-2.1.358 npm_packages @anthropic-ai/claude-code@2.1.358
 export CIRESK_TEST_CLAUDE=$dir/node_modules/.bin/claude
 # Tests may provision toolchains from conda-forge.

@@ -108,9 +108,11 @@ func (m manager) setup(f folder, pkg *packageFile, memberGlobs []string) string 
 		return strings.Join(append(lines, m.install), "\n")
 	}
 	sources := shellWords(f.existing("package.json", cmp.Or(m.lockFile, "package-lock.json"), "pnpm-workspace.yaml", ".npmrc", ".yarnrc", ".pnpmfile.cjs", "bunfig.toml"))
+	members := ""
 	for _, glob := range memberGlobs {
-		sources += " " + shellGlob(glob+"/package.json")
+		members += " " + shellGlob(glob+"/package.json")
 	}
+	sources += members
 	if f.has("patches") {
 		sources += " $(find patches -type f | sort)"
 	}
@@ -118,7 +120,15 @@ func (m manager) setup(f folder, pkg *packageFile, memberGlobs []string) string 
 	if m.name == "bun" {
 		runtime = "bun -v"
 	}
-	setup := whenChanged(runtime+"; cat "+sources+" 2>/dev/null || true", "node_modules/.ciresk-installed", m.install, "mkdir -p node_modules")
+	fingerprint, install := runtime+"; cat "+sources+" 2>/dev/null || true", []string{m.install, "mkdir -p node_modules"}
+	if m.name != "npm" {
+		// npm links a dependency that is a folder of the tree. The others copy it, and then take it for current.
+		fingerprint += `
+  grep -Ho '"file:[^"]*' package.json` + members + ` 2>/dev/null | sed 's/package.json:"file://' |
+    while read -r copied; do find "$copied" -name node_modules -prune -o -type f -exec cksum {} +; done 2>/dev/null | sort || true`
+		install = slices.Insert(install, 0, "rm -rf node_modules"+strings.ReplaceAll(members, "/package.json", "/node_modules"))
+	}
+	setup := whenChanged(fingerprint, "node_modules/.ciresk-installed", install...)
 	// What these scripts generate outside node_modules is not kept from run to run.
 	var again []string
 	for _, script := range []string{"postinstall", "prepare"} {

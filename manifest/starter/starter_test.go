@@ -138,6 +138,36 @@ func TestInstallRunsOnlyWhenTheLockChangedOrItFailed(t *testing.T) {
 	}
 }
 
+func TestAFolderThatYarnCopiesIsInstalledAgainWhenItChanges(t *testing.T) {
+	need.Tool(t, "yarn")
+	bash, dir := need.Tool(t, "bash"), t.TempDir()
+	tree := treeOf(`
+		package.json: {"packageManager": "yarn@1.22.22", "dependencies": {"lib": "file:./my lib"}, "scripts": {"test": "jest"}}
+		my lib/package.json: {"name": "lib", "version": "1.0.0"}`)
+	if err := os.CopyFS(dir, tree); err != nil {
+		t.Fatal(err)
+	}
+	_, m := start(t, tree)
+	plan, err := m.Plan("test")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for i, step := range []struct {
+		content  string
+		installs bool
+	}{{"first", true}, {"first", false}, {"second", true}} {
+		if err := os.WriteFile(filepath.Join(dir, "my lib/index.js"), []byte(step.content), 0o644); err != nil {
+			t.Fatal(err)
+		}
+		cmd := exec.Command(bash, "-e", "-o", "pipefail", "-c", plan[0].Env["INSTALL"]+"\ncat node_modules/lib/index.js")
+		cmd.Dir, cmd.Env = dir, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "YARN_OFFLINE=true"}
+		out, err := cmd.CombinedOutput()
+		if err != nil || !strings.HasSuffix(string(out), step.content) || strings.Contains(string(out), "yarn install") != step.installs {
+			t.Fatalf("step %d: %v, %s", i, err, out)
+		}
+	}
+}
+
 func TestRootIsTheProjectOrItsWorkspace(t *testing.T) {
 	tree := treeOf(`
 		api/go.mod:
