@@ -66,12 +66,17 @@ func runWarmSteps(w *world, steps []warmStep) {
 	}
 }
 
-func TestWarmCargoGivesTheVerdictOfACleanCheckout(t *testing.T) {
-	t.Parallel()
+func newCargoWorld(t *testing.T, run string) *world {
+	t.Helper()
 	need.Tool(t, "cargo")
 	home, _ := os.UserHomeDir()
-	w := newWorld(t, "tasks:\n  test: {run: cargo test --offline --lib, keep: [target]}\n").
+	return newWorld(t, "tasks:\n  test: {run: "+run+", keep: [target]}\n").
 		with("RUSTUP_HOME=" + cmp.Or(os.Getenv("RUSTUP_HOME"), filepath.Join(home, ".rustup")))
+}
+
+func TestWarmCargoGivesTheVerdictOfACleanCheckout(t *testing.T) {
+	t.Parallel()
+	w := newCargoWorld(t, "cargo test --offline --lib")
 	w.write("Cargo.toml", "[package]\nname = \"warm\"\nversion = \"0.1.0\"\nedition = \"2021\"\n")
 	w.write("check.sh", "#!/bin/sh\nexit 0\n")
 	w.write("src/answer.rs", "pub const ANSWER: u32 = 42;\n")
@@ -93,7 +98,7 @@ fn holds() {
 	w.write("build.rs", script)
 	w.write("src/bin/tool.rs", `include!(concat!(env!("OUT_DIR"), "/made.rs")); fn main() {}`)
 	w.ok("ci", "test")
-	w.write("README", "")
+	w.write("README.md", "")
 	w.ok("ci", "test")
 	w.ok("ci", "logs", "last", "--all").says("Finished").omits("Compiling")
 	w.must(os.Rename(w.path("src/bin/tool.rs"), w.path("src/bin/other.rs")))
@@ -101,6 +106,51 @@ fn holds() {
 	w.must(os.Rename(w.path("src/bin/other.rs"), w.path("src/bin/tool.rs")))
 	w.write("build.rs", strings.Replace(script, "made", "renamed", 1))
 	w.run("ci", "test").exits(1)
+}
+
+func TestWarmCargoSeesFilesThatItDoesNotTrack(t *testing.T) {
+	t.Parallel()
+	w := newCargoWorld(t, "cargo test --offline --lib -p app")
+	const crate = "[package]\nversion = \"0.1.0\"\nedition = \"2021\"\nname = "
+	w.write("Cargo.toml", "[workspace]\nmembers = [\"app\", \"load\"]\nresolver = \"2\"\n")
+	w.write("load/Cargo.toml", crate+"\"load\"\n[lib]\nproc-macro = true\n")
+	w.write("load/src/lib.rs", `use proc_macro::TokenStream;
+#[proc_macro]
+pub fn file(name: TokenStream) -> TokenStream { std::fs::read_to_string(name.to_string().trim_matches('"')).unwrap().parse().unwrap() }`)
+	w.write("app/Cargo.toml", "\ufeff"+crate+"\"app\"\r\n[dependencies]\r\nload = { path = \"../load\" }\r\n")
+	w.write("app/build.rs", `fn main() { println!("cargo:rerun-if-changed=build.rs\ncargo:rustc-env=H={}", std::fs::read_to_string("a.h").unwrap()) }`)
+	w.write("app/src/part.rs", "")
+	w.write("app/src/lib.rs", `mod part; #[test] fn holds() { assert_eq!((load::file!("app/own.sql"), load::file!("shared.sql"), env!("H")), (1, 1, "1")) }`)
+	files := []string{"app/own.sql", "app/a.h", "shared.sql"}
+	for _, name := range files {
+		w.write(name, "1")
+	}
+	w.ok("ci", "test")
+	for _, name := range files {
+		w.write(name, "2")
+		w.run("ci", "test").exits(1)
+		w.write(name, "1")
+		w.ok("ci", "test", "--no-cache")
+		if name != "shared.sql" {
+			w.ok("ci", "logs", "last", "--all").says("Compiling app").omits("Compiling load")
+		}
+	}
+	w.write("app/src/part/mod.rs", "")
+	w.run("ci", "test").exits(1)
+}
+
+func TestWarmGoSeesAHeaderInAnotherFolder(t *testing.T) {
+	t.Parallel()
+	need.Tool(t, "go")
+	need.Tool(t, "gcc")
+	w := newWorld(t, "tasks:\n  test: {run: go test -vet=off ./..., env: {CGO_ENABLED: \"1\"}}\n")
+	w.write("go.mod", "module warm\n\ngo 1.22\n")
+	w.write("include/answer.h", "#define ANSWER 42\n")
+	w.write("a/a.go", "package a\n\n// #include \"../include/answer.h\"\nimport \"C\"\n\nconst answer = C.ANSWER\n")
+	w.write("a/a_test.go", "package a\n\nvar _ = 1 / (answer - 41)\n")
+	w.ok("ci", "test")
+	w.write("include/answer.h", "#define ANSWER 41\n")
+	w.run("ci", "test").exits(1).says("division by zero")
 }
 
 func TestWarmGoTestGivesTheVerdictOfACleanCheckout(t *testing.T) {

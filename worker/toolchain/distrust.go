@@ -1,6 +1,10 @@
 package toolchain
 
-import "io/fs"
+import (
+	"errors"
+	"io"
+	"io/fs"
+)
 
 // A Distrust keeps the tools in a warm workspace from relying on what may no longer hold.
 type Distrust struct {
@@ -34,4 +38,31 @@ func DistrustOf(w Workspace, keep []string, tree string) Distrust {
 		d.Env = []string{"GNUMAKEFLAGS=--eval=.DELETE_ON_ERROR:"}
 	}
 	return d
+}
+
+// maxSourceBytes bounds what is read of one file of a workspace.
+const maxSourceBytes = 64 << 20
+
+var errNotRegular = errors.New("not a regular file")
+
+// readEnd reads the last bytes of a file that a command may have made huge, or a pipe.
+func readEnd(fsys fs.FS, name string, limit int64) ([]byte, error) {
+	info, err := fs.Stat(fsys, name)
+	if err != nil {
+		return nil, err
+	} else if !info.Mode().IsRegular() {
+		return nil, errNotRegular
+	}
+	f, err := fsys.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	at, ok := f.(io.ReaderAt)
+	if !ok {
+		return nil, errors.ErrUnsupported
+	}
+	end := make([]byte, min(limit, info.Size()))
+	_, err = io.ReadFull(io.NewSectionReader(at, info.Size()-int64(len(end)), limit), end)
+	return end, err
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"path"
 	"strings"
@@ -68,28 +67,4 @@ func goResultOf(home fs.FS, cache, entry string) (importPath string, err error) 
 		return string(name), err
 	}
 	return "", err
-}
-
-var errNotRegular = errors.New("not a regular file")
-
-// readEnd reads the last bytes of a file that a command may have made huge, or a pipe.
-func readEnd(fsys fs.FS, name string, limit int64) ([]byte, error) {
-	info, err := fs.Stat(fsys, name)
-	if err != nil {
-		return nil, err
-	} else if !info.Mode().IsRegular() {
-		return nil, errNotRegular
-	}
-	f, err := fsys.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	at, ok := f.(io.ReaderAt)
-	if !ok {
-		return nil, errors.ErrUnsupported
-	}
-	end := make([]byte, min(limit, info.Size()))
-	_, err = io.ReadFull(io.NewSectionReader(at, info.Size()-int64(len(end)), limit), end)
-	return end, err
 }

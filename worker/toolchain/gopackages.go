@@ -12,8 +12,6 @@ import (
 	"golang.org/x/mod/modfile"
 )
 
-const maxGoSourceBytes = 64 << 20
-
 // goPackages are a tree's module paths, and the imports of its packages, by folder.
 type goPackages struct {
 	Modules     map[string]string
@@ -34,7 +32,9 @@ func (p *goPackages) read(tree fs.FS, names iter.Seq[string]) {
 	}
 }
 
-func describesPackage(name string) bool { return name == "go.mod" || strings.HasSuffix(name, ".go") }
+func describesPackage(name string) bool {
+	return name == "go.mod" || path.Ext(name) == ".go" || path.Ext(name) == ".s"
+}
 
 // readFolder passes over what it cannot read, as that is in no test's binary.
 func (p *goPackages) readFolder(tree fs.FS, dir string) {
@@ -46,9 +46,11 @@ func (p *goPackages) readFolder(tree fs.FS, dir string) {
 		if !describesPackage(e.Name()) {
 			continue
 		}
-		switch source, _ := readEnd(tree, path.Join(dir, e.Name()), maxGoSourceBytes); {
+		switch source, _ := readEnd(tree, path.Join(dir, e.Name()), maxSourceBytes); {
 		case e.Name() == "go.mod":
 			p.Modules[dir] = modfile.ModulePath(source)
+		case path.Ext(e.Name()) == ".s":
+			p.Code[dir] = with(p.Code[dir], includesFiles)
 		case strings.HasSuffix(e.Name(), "_test.go"):
 			p.Tests[dir] = withImports(p.Tests[dir], source)
 		default:
@@ -64,12 +66,37 @@ func withImports(imports []string, source []byte) []string {
 		return imports
 	}
 	for _, spec := range file.Imports {
-		imported := strings.Trim(spec.Path.Value, "\"`")
-		if i, found := slices.BinarySearch(imports, imported); !found {
-			imports = slices.Insert(imports, i, imported)
-		}
+		imports = with(imports, strings.Trim(spec.Path.Value, "\"`"))
 	}
 	return imports
+}
+
+func with(sorted []string, name string) []string {
+	if i, found := slices.BinarySearch(sorted, name); !found {
+		return slices.Insert(sorted, i, name)
+	}
+	return sorted
+}
+
+// includesFiles is among the imports of a package with cgo or assembly.
+const includesFiles = "C"
+
+// mayIncludeUnseen reports whether a package may be built from a file outside
+// its own folder, which is all that go looks at.
+func (p *goPackages) mayIncludeUnseen(name string) bool {
+	isHeader := slices.Contains([]string{".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".def", ".a", ".so"}, path.Ext(name))
+	if !isHeader && !slices.Contains([]string{".c", ".cc", ".cpp", ".cxx", ".m", ".s", ".S"}, path.Ext(name)) {
+		return false
+	}
+	if !isHeader && slices.Contains(p.Code[path.Dir(name)], includesFiles) {
+		return false
+	}
+	for dir, imports := range p.Code {
+		if dir != path.Dir(name) && slices.Contains(imports, includesFiles) {
+			return true
+		}
+	}
+	return false
 }
 
 // importPath returns "" for a folder outside any module.

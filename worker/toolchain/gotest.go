@@ -11,8 +11,6 @@ import (
 	"time"
 )
 
-const maxGoNotesBytes = 64 << 20
-
 // goNotes are kept in the build cache that they describe, so that an edit costs
 // one reading of the edited packages and of the entries that the last command wrote.
 type goNotes struct {
@@ -44,11 +42,21 @@ func distrustGoTest(w Workspace, tree string) Distrust {
 
 	var notes goNotes
 	notesFile, unread := cache+"/ciresk-notes.v1", slices.Values(edited)
-	stored, err := readEnd(w.Home(), notesFile, maxGoNotesBytes)
+	stored, err := readEnd(w.Home(), notesFile, maxSourceBytes)
 	if !known || err != nil || json.Unmarshal(stored, &notes) != nil {
 		notes, unread = goNotes{}, w.Inputs
 	}
 	notes.Packages.read(w.Tree(), unread)
+	changed := slices.Values(edited)
+	if !known {
+		changed = w.Inputs
+	}
+	for name := range changed {
+		if notes.Packages.mayIncludeUnseen(name) { // Nothing tells its compiled form from the other entries.
+			d.HomeStale = []string{cache}
+			return d
+		}
+	}
 
 	sure := known && !slices.ContainsFunc(edited, isNotGoSource)
 	if sure {
