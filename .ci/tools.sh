@@ -23,7 +23,7 @@ command -v micromamba >/dev/null || {
 }
 
 missing=()
-for pair in chromium:chromium ip:iproute2 gcc:gcc zsh:zsh fish:fish; do
+for pair in chromium:chromium ip:iproute2 gcc:gcc python3:python3 zsh:zsh fish:fish; do
   command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
 done
 if [ ${#missing[@]} -gt 0 ]; then
@@ -43,6 +43,8 @@ if ! command -v cargo >/dev/null; then
   once rust conda rust
   PATH=$PATH:$dir/bin
 fi
+once uv-0.12.21 conda uv=0.12.21
+PATH=$PATH:$dir/bin
 once node-26 conda nodejs=26
 # The inspector needs a newer Node than the other tests should find.
 mcp_inspector() {

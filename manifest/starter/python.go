@@ -179,7 +179,8 @@ func pythonProject(f folder) (*project, error) {
 	}
 	switch {
 	case f.has("uv.lock"):
-		t.run, t.keep = append(t.run, n.uvRun()+" "+pytest), []string{".venv"}
+		t.comment = "uv copies a dependency that is a folder of the tree, and would not notice an edit there."
+		t.run, t.keep = append(t.run, uvCopied, n.uvRun()+" "+pytest), []string{".venv"}
 	case n.mustInstall || slices.ContainsFunc(n.required, func(name string) bool { return !isToolOnly(name) }):
 		t.comment = "Installs dependencies, unless the files that list them are unchanged."
 		t.run = append(t.run, n.pipInstall(f)...)
@@ -206,6 +207,8 @@ func hasPythonAtTop(f folder) bool {
 	})
 }
 
+const uvCopied = `copied=$(sed -n '/^name = /h; /^source = { directory/{g; s/.*"\(.*\)".*/--reinstall-package \1/p;}' uv.lock)`
+
 // uvRun leaves it to uv to skip an install that has nothing to do.
 func (n *pythonNeeds) uvRun() string {
 	// Without --exact, a dependency that was removed stays importable.
@@ -222,7 +225,7 @@ func (n *pythonNeeds) uvRun() string {
 	if !slices.Contains(n.required, "pytest") {
 		args = append(args, "--with", "pytest")
 	}
-	return shellWords(append(args, "python", "-m"))
+	return shellWords(args) + " $copied python -m"
 }
 
 func (n *pythonNeeds) pipInstall(f folder) []string {

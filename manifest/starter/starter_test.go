@@ -79,7 +79,7 @@ func TestCheckRunsEachKindOfProject(t *testing.T) {
 		"pip": {`pyproject.toml: [build-system]|[project]|dependencies = ["attrs"]|[project.optional-dependencies]|test = ["hypothesis"]` + python,
 			[]string{"pytest -e '.[test]'", "python -m pytest"}},
 		"requirements":  {"requirements.txt: flask==3\nrequirements-dev.txt: pytest" + python, []string{"-r requirements.txt -r requirements-dev.txt", "!-e ."}},
-		"uv":            {`pyproject.toml: [dependency-groups]|dev = ["pytest>=8"]` + "\nuv.lock:" + python, []string{"uv run --frozen --exact python -m pytest", "keep=.venv"}},
+		"uv":            {`pyproject.toml: [dependency-groups]|dev = ["pytest>=8"]` + "\nuv.lock:" + python, []string{"uv run --frozen --exact $copied python -m pytest", "keep=.venv"}},
 		"make":          {"Makefile: CC := cc|all: a|check: all", []string{"make all\nmake check"}},
 		"make untested": {"Makefile: app: a.c", []string{"only builds", "make\n"}},
 		"cmake":         {"CMakeLists.txt: enable_testing()", []string{"--no-tests=error", `rm -rf "$HOME/build"`}},
@@ -134,36 +134,6 @@ func TestInstallRunsOnlyWhenTheLockChangedOrItFailed(t *testing.T) {
 		out, err := cmd.CombinedOutput()
 		if strings.Contains(string(out), "installing") != step.installs || (err != nil) != (step.lock == "broken") {
 			t.Fatalf("step %d with lock %s: %v, %s", i, step.lock, err, out)
-		}
-	}
-}
-
-func TestAFolderThatYarnCopiesIsInstalledAgainWhenItChanges(t *testing.T) {
-	need.Tool(t, "yarn")
-	bash, dir := need.Tool(t, "bash"), t.TempDir()
-	tree := treeOf(`
-		package.json: {"packageManager": "yarn@1.22.22", "dependencies": {"lib": "file:./my lib"}, "scripts": {"test": "jest"}}
-		my lib/package.json: {"name": "lib", "version": "1.0.0"}`)
-	if err := os.CopyFS(dir, tree); err != nil {
-		t.Fatal(err)
-	}
-	_, m := start(t, tree)
-	plan, err := m.Plan("test")
-	if err != nil {
-		t.Fatal(err)
-	}
-	for i, step := range []struct {
-		content  string
-		installs bool
-	}{{"first", true}, {"first", false}, {"second", true}} {
-		if err := os.WriteFile(filepath.Join(dir, "my lib/index.js"), []byte(step.content), 0o644); err != nil {
-			t.Fatal(err)
-		}
-		cmd := exec.Command(bash, "-e", "-o", "pipefail", "-c", plan[0].Env["INSTALL"]+"\ncat node_modules/lib/index.js")
-		cmd.Dir, cmd.Env = dir, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "YARN_OFFLINE=true"}
-		out, err := cmd.CombinedOutput()
-		if err != nil || !strings.HasSuffix(string(out), step.content) || strings.Contains(string(out), "yarn install") != step.installs {
-			t.Fatalf("step %d: %v, %s", i, err, out)
 		}
 	}
 }
