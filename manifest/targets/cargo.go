@@ -1,7 +1,9 @@
 package targets
 
 import (
+	"bytes"
 	"errors"
+	"io/fs"
 	"maps"
 	"path"
 	"slices"
@@ -64,7 +66,13 @@ func cargoReaderFor(name string) func(string, []byte) (*folder, error) {
 	case strings.HasSuffix(name, ".rs"):
 		return func(_ string, data []byte) (*folder, error) {
 			paths := upwardPaths(data)
-			return &folder{code: uses{paths: paths, rootPaths: paths}}, nil
+			f := &folder{code: uses{paths: paths, rootPaths: paths}}
+			for _, sign := range []string{"cargo_bin", "escargot", "current_exe", `"CARGO")`, "target/debug"} {
+				if bytes.Contains(data, []byte(sign)) {
+					f.code.marks = runsBuiltPrograms
+				}
+			}
+			return f, nil
 		}
 	}
 	return nil
@@ -105,7 +113,7 @@ func (t cargoTree) dependencies(dir string, visit func(dir string, testOnly bool
 	}
 }
 
-func discoverCargo(_ *scanner, root *folder, dir string) (*graph, error) {
+func discoverCargo(s *scanner, root *folder, dir string) (*graph, error) {
 	t := cargoTree{}
 	root.walk(".", func(at string, f *folder) { t[at] = f })
 	for above := range upwards(dir) {
@@ -150,6 +158,7 @@ func discoverCargo(_ *scanner, root *folder, dir string) (*graph, error) {
 		linkCrate(g, t, n)
 	}
 	linkFolders(g, root)
+	linkPrograms(g, t, s.tree)
 	// A crate from a registry may use a patched one, which this graph cannot show.
 	for _, table := range append(slices.Collect(maps.Values(t[top].crate.Patch)), t[top].crate.Replace) {
 		for name := range table {
@@ -175,6 +184,29 @@ func linkCrate(g *graph, t cargoTree, n *node) {
 	for _, source := range slices.Concat(crate.Bin, crate.Test, crate.Bench, crate.Example, []cargoSource{crate.Lib, {script}}) {
 		if strings.HasPrefix(source.Path, "..") {
 			g.reads(n, path.Join(n.dir, source.Path), false)
+		}
+	}
+}
+
+// linkPrograms is for a crate without a program that runs one from the build
+// folder. It cannot declare a dependency on it, and needs it built alongside.
+func linkPrograms(g *graph, t cargoTree, tree fs.FS) {
+	if !slices.ContainsFunc(g.nodes, func(n *node) bool { return t[n.dir].code.has(runsBuiltPrograms) }) {
+		return
+	}
+	var programs, runners []*node
+	for _, n := range g.nodes {
+		exists := func(name string) bool { _, err := fs.Stat(tree, path.Join(n.dir, name)); return err == nil }
+		if len(t[n.dir].crate.Bin) > 0 || exists("src/main.rs") || exists("src/bin") {
+			programs = append(programs, n)
+		} else if t[n.dir].code.has(runsBuiltPrograms) {
+			runners = append(runners, n)
+		}
+	}
+	for _, runner := range runners {
+		for _, program := range programs {
+			runner.dependOn(program, false)
+			program.dependOn(runner, true)
 		}
 	}
 }

@@ -61,6 +61,9 @@ func readGoFile(name string, data []byte) (*folder, error) {
 	if strings.HasSuffix(name, "_test.go") {
 		u = &f.tests
 	}
+	if u.marks = isGoFile; bytes.Contains(data, []byte("testdata")) {
+		u.marks |= namesTestdata
+	}
 	for _, spec := range file.Imports {
 		imported, err := strconv.Unquote(spec.Path.Value)
 		if err != nil {
@@ -312,8 +315,13 @@ func goOwners(g *graph, t *goTree, file string) []edge {
 	dir := path.Dir(file)
 	if before, _, isData := strings.Cut("/"+file, "/testdata/"); isData {
 		if n := g.byDir[path.Join(".", before)]; n != nil {
-			// A package that only helps tests may hand its data to the tests of others.
-			owners = append(owners, edge{n, !slices.Contains(t.packages[n.dir].code.imports, "testing")})
+			f := t.packages[n.dir]
+			// Other packages find such data by a path that they compute.
+			if t.modules[n.dir] != nil || !f.tests.has(isGoFile) {
+				return nil
+			}
+			// A package that helps tests may hand its data to the tests of others.
+			owners = append(owners, edge{n, !slices.Contains(f.code.imports, "testing") && !f.code.has(namesTestdata)})
 		}
 	} else if goReaderFor(path.Base(file)) != nil {
 		n := g.byDir[dir]

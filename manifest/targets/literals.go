@@ -46,11 +46,11 @@ func downwardPaths(source []byte) []string {
 	}
 }
 
-// startsPath allows for "./../a", "file:../a", "${dir}/../a" and "cd ../a".
+// startsPath allows for "./../a", "file:../a", "file://../a", "${dir}/../a" and "cd ../a".
 func startsPath(before []byte) bool {
 	before, slash := bytes.CutSuffix(before, []byte("/"))
 	if slash {
-		before = bytes.TrimSuffix(before, []byte("."))
+		before = bytes.TrimSuffix(bytes.TrimSuffix(before, []byte(".")), []byte("/"))
 	}
 	return len(before) > 0 && strings.ContainsRune(quotes+":}>=", rune(before[len(before)-1])) ||
 		bytes.HasSuffix(before, []byte("cd "))

@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"gopkg.in/yaml.v3"
 
@@ -20,6 +22,7 @@ type packageFile struct {
 	Name string
 	// Workspaces is a list of globs, or for yarn an object that holds one.
 	Workspaces json.RawMessage
+	Scripts    json.RawMessage
 
 	Dependencies, DevDependencies, PeerDependencies, OptionalDependencies map[string]string
 }
@@ -47,7 +50,10 @@ func npmReaderFor(name string) func(string, []byte) (*folder, error) {
 		if name == "package.json" {
 			return func(_ string, data []byte) (*folder, error) {
 				f := &folder{pkg: new(packageFile), code: uses{paths: upwardPaths(data)}}
-				return f, json.Unmarshal(data, f.pkg)
+				err := json.Unmarshal(data, f.pkg)
+				// In a command, any word may be a path.
+				f.code.paths = append(f.code.paths, upwardPaths(bytes.ReplaceAll(f.pkg.Scripts, []byte(" "), []byte(`" "`)))...)
+				return f, err
 			}
 		}
 		if strings.Contains(name, "config") || strings.HasSuffix(name, "rc.json") {
@@ -202,6 +208,7 @@ func discoverNPM(s *scanner, root *folder, dir string) (*graph, error) {
 		}
 	}
 	linkFolders(g, root)
+	linkSharedScripts(g, s, byName)
 	if f := folders[top]; f != nil && f.pkg != nil {
 		for _, name := range f.pkg.dependencies() {
 			for _, n := range byName[name] {
@@ -216,6 +223,38 @@ func discoverNPM(s *scanner, root *folder, dir string) (*graph, error) {
 		return nil
 	}
 	return g, nil
+}
+
+var relativeImport = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?:from|import|require)[\s(]*["']\.\.?/`)
+})
+
+// linkSharedScripts is for packages that load a script from outside any
+// package, which in turn may load one of them.
+func linkSharedScripts(g *graph, s *scanner, byName map[string][]*node) {
+	for _, name := range sortedKeys(g.readers) {
+		if ext := path.Ext(name); strings.HasSuffix(name, "/") || ext == ".json" || g.enclosing(name) != nil {
+			continue
+		}
+		// TypeScript imports its own files as .js.
+		files := []string{name, strings.TrimSuffix(name, ".js") + ".ts"}
+		for _, end := range []string{".js", ".mjs", ".cjs", ".jsx", ".tsx", "/index.js", "/index.ts"} {
+			files = append(files, path.Clean(name+end))
+		}
+		leadsOn := func(file string) bool {
+			if npmReaderFor(file) == nil {
+				return false
+			}
+			data, _ := s.read(file) // What is absent is not loaded.
+			f, _ := readScript("", data)
+			return relativeImport().Match(data) || slices.ContainsFunc(f.code.imports, func(name string) bool { return byName[name] != nil })
+		}
+		if slices.ContainsFunc(files, leadsOn) {
+			for _, reader := range g.readers[name] {
+				g.reads(reader.node, ".", false)
+			}
+		}
+	}
 }
 
 // WorkspacePackages returns the folders of the npm, pnpm, yarn or bun

@@ -106,7 +106,19 @@ type uses struct {
 	paths, rootPaths []string
 	// aliases are the starts of the imports that a JavaScript tool's settings redirect.
 	aliases []string
+	marks   marks
 }
+
+// marks are what any of the files has been seen to be or do.
+type marks uint8
+
+const (
+	isGoFile marks = 1 << iota
+	namesTestdata
+	runsBuiltPrograms
+)
+
+func (u *uses) has(m marks) bool { return u.marks&m != 0 }
 
 func (u *uses) count() int {
 	return len(u.imports) + len(u.embeds) + len(u.paths) + len(u.rootPaths) + len(u.aliases)
@@ -118,6 +130,7 @@ func (u *uses) merge(other uses, dir string) {
 	u.embeds = append(u.embeds, other.embeds...)
 	u.rootPaths = append(u.rootPaths, other.rootPaths...)
 	u.aliases = append(u.aliases, other.aliases...)
+	u.marks |= other.marks
 	for _, name := range other.paths {
 		if name = path.Join(dir, name); dir == "" || name == "." || strings.HasPrefix(name, "..") {
 			u.paths = append(u.paths, name)

@@ -112,6 +112,7 @@ var goTreeFiles = treeOf(`
 	e2e/e2e_test.go: package e2e|var bin = filepath.Join("..", "server")
 	shared/testdata/x:
 	shared/shared.go: package shared
+	shared/shared_test.go: package shared
 	linked/linked.go: package linked
 	linked/testdata/x -> ../../shared/testdata/x
 	leaf/leaf.go: package leaf
