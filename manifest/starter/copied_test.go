@@ -41,7 +41,7 @@ func (c checkout) runAfterWriting(name, content, script string) (output string) 
 		c.Fatal(err)
 	}
 	cmd := exec.Command(need.Tool(c.T, "bash"), "-e", "-o", "pipefail", "-c", script)
-	cmd.Dir, cmd.Env = c.dir, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + c.home, "YARN_OFFLINE=true", "UV_OFFLINE=1"}
+	cmd.Dir, cmd.Env = c.dir, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + c.home, "YARN_OFFLINE=true", "npm_config_offline=true", "npm_config_update_notifier=false", "UV_OFFLINE=1"}
 	out, err := cmd.CombinedOutput()
 	if err != nil || !strings.HasSuffix(string(out), content) {
 		c.Fatalf("with %q in %s: %v, %s", content, name, err, out)
@@ -74,4 +74,25 @@ func TestUvCopiesAFolderAgain(t *testing.T) {
 	command := strings.NewReplacer("--with pytest ", "", "python -m pytest", "sh -c 'cat .venv/lib/*/*/lib/__init__.py'").Replace(c.test.Command(nil, true))
 	c.runAfterWriting("lib/src/lib/__init__.py", "first", "rm uv.lock; uv lock\n"+command)
 	c.runAfterWriting("lib/src/lib/__init__.py", "second", command)
+}
+
+func TestInstallScriptsRunAgainWhenTheInstallIsSkipped(t *testing.T) {
+	need.Tool(t, "npm")
+	const generate = `cp $npm_config_local_prefix/schema $npm_config_local_prefix/node_modules/made`
+	for name, scripts := range map[string][2]string{
+		"in a member":      {`{}`, `{"postinstall": "` + generate + `"}`},
+		"beside git hooks": {`{"prepare": "echo husky && ` + generate + `"}`, `{}`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			// The scripts come after the manifest was written.
+			c := checkOut(t, `
+				package.json: {"workspaces": ["p/*"], "scripts": {"test": "jest"}}
+				p/a/package.json: {"name": "a"}`)
+			c.runAfterWriting("package.json", `{"workspaces": ["p/*"], "scripts": `+scripts[0]+`}`, "cat package.json")
+			c.runAfterWriting("p/a/package.json", `{"name": "a", "scripts": `+scripts[1]+`}`, "cat p/a/package.json")
+			for _, schema := range []string{"first", "second"} {
+				c.runAfterWriting("schema", schema, c.test.Env["INSTALL"]+"\ncat node_modules/made")
+			}
+		})
+	}
 }

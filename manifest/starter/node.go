@@ -92,7 +92,7 @@ func detectManager(f folder, pkg *packageFile) manager {
 }
 
 // setup returns the shell text that makes the manager and the dependencies available.
-func (m manager) setup(f folder, pkg *packageFile, memberGlobs []string) string {
+func (m manager) setup(f folder, memberGlobs []string) string {
 	var lines []string
 	if m.release != "" {
 		present := "command -v " + m.name + " >/dev/null"
@@ -116,6 +116,10 @@ func (m manager) setup(f folder, pkg *packageFile, memberGlobs []string) string 
 	if f.has("patches") {
 		sources += " $(find patches -type f | sort)"
 	}
+	// Prisma's own install script generates a client from these.
+	if schemas := f.files(func(base string) bool { return path.Ext(base) == ".prisma" }); len(schemas) > 0 {
+		sources += " " + shellWords(schemas)
+	}
 	runtime := "node -v"
 	if m.name == "bun" {
 		runtime = "bun -v"
@@ -129,18 +133,25 @@ func (m manager) setup(f folder, pkg *packageFile, memberGlobs []string) string 
 		install = slices.Insert(install, 0, "rm -rf node_modules"+strings.ReplaceAll(members, "/package.json", "/node_modules"))
 	}
 	setup := whenChanged(fingerprint, "node_modules/.ciresk-installed", install...)
-	// What these scripts generate outside node_modules is not kept from run to run.
-	var again []string
-	for _, script := range []string{"postinstall", "prepare"} {
-		installsHooks := strings.Contains(pkg.Scripts[script], "husky") || strings.Contains(pkg.Scripts[script], "hook")
-		if pkg.has(script) && !installsHooks {
-			again = append(again, m.name+" run "+script)
-		}
+	return strings.Join(append(lines, strings.TrimSuffix(setup, "fi")+"else\n"+m.generateAgain(members)+"\nfi"), "\n")
+}
+
+// generateAgain runs the scripts that an install would: what they made is gone,
+// or may be out of date. Those that only install git hooks are not worth the time.
+func (m manager) generateAgain(members string) string {
+	run := m.name + " run --if-present"
+	if m.name == "yarn" {
+		run = "npm run --if-present"
 	}
-	if len(again) > 0 {
-		setup = strings.TrimSuffix(setup, "fi") + "else\n  " + strings.Join(again, "\n  ") + "\nfi"
+	commands := run + " $script"
+	if members != "" {
+		everywhere := map[string]string{"pnpm": "--recursive", "bun": "--filter '*'"}[m.name]
+		commands = run + " " + cmp.Or(everywhere, "--workspaces") + " $script\n    " + commands
 	}
-	return strings.Join(append(lines, setup), "\n")
+	return `  for script in postinstall prepare; do
+    [ -n "$(grep -sho "\"$script\" *: *\"[^\"]*" package.json` + members + ` | grep -Ev '"(husky|simple-git-hooks|lefthook)( install)?$')" ] || continue
+    ` + commands + `
+  done`
 }
 
 func shellGlob(glob string) string {
@@ -205,7 +216,7 @@ func nodeProject(f folder) (*project, error) {
 	for _, glob := range globs {
 		keep = append(keep, glob+"/node_modules")
 	}
-	p := &project{kind: "node", setupName: "INSTALL", setup: m.setup(f, root, globs)}
+	p := &project{kind: "node", setupName: "INSTALL", setup: m.setup(f, globs)}
 	if version := strings.TrimPrefix(strings.TrimSpace(cmp.Or(f.text(".nvmrc"), f.text(".node-version"))), "v"); version != "" && strings.Trim(version, "0123456789.") == "" {
 		p.pin = `{node: "` + version + `"}`
 	}
