@@ -191,7 +191,7 @@ func (r *run) request(ctx context.Context) workspace.Request {
 
 func (r *run) prepare() error {
 	if r.hostTools {
-		r.distrust = toolchain.DistrustOf(r.space, r.keep, r.inputs.Hex()[:16])
+		r.distrust = toolchain.DistrustOf(r.space, r.keep, r.inputs.Hex()[:16], r.lease.GetCommand().GetArguments())
 		if err := errors.Join(r.space.Furnish(r.host.HomeFiles), r.space.Unfurnish(r.distrust.HomeStale), r.space.Furnish(r.distrust.HomeFiles)); err != nil {
 			r.doubt = err.Error()
 			return err

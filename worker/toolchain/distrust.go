@@ -27,9 +27,9 @@ type Workspace interface {
 	Edited() (paths []string, known bool)
 }
 
-// DistrustOf takes a workspace, its kept folders, and an id of its input tree.
-func DistrustOf(w Workspace, keep []string, tree string) Distrust {
-	d := distrustGoTest(w, tree)
+// DistrustOf takes a workspace, its kept folders, an id of its input tree, and the command that will run.
+func DistrustOf(w Workspace, keep []string, tree string, command []string) Distrust {
+	d := distrustGoTest(w, tree, command)
 	for _, dir := range keep {
 		d.Stale = append(d.Stale, staleForCargo(w, dir)...)
 	}

@@ -121,7 +121,8 @@ func (p *goPackages) starters() (starters []string, others map[string]bool) {
 		}
 	}
 	starts := map[string]bool{}
-	for queue := []string{"os/exec", "golang.org/x/sys/execabs", "golang.org/x/tools/go/packages"}; len(queue) > 0; queue = queue[1:] {
+	// What parses source may do so before go keeps its record, or in another module.
+	for queue := []string{"os/exec", "golang.org/x/sys/execabs", "golang.org/x/tools/go/packages", "go/parser", "go/build"}; len(queue) > 0; queue = queue[1:] {
 		if !starts[queue[0]] {
 			starts[queue[0]] = true
 			queue = append(queue, importers[queue[0]]...)

@@ -29,12 +29,16 @@ type goNotes struct {
 // child process read. So a change to anything but Go source expires every
 // result. A change to Go source removes those of the packages that can start a
 // program. For a program that a dependency starts, PATH differs with each tree.
-func distrustGoTest(w Workspace, tree string) Distrust {
+func distrustGoTest(w Workspace, tree string, command []string) Distrust {
 	cache := goCacheInHome()
-	if _, err := fs.Stat(w.Home(), cache); err != nil {
-		return Distrust{}
+	d := Distrust{HomeFiles: map[string][]byte{}}
+	if slices.ContainsFunc(command, startsBackgroundJob) {
+		d.HomeFiles[servesFile] = nil
 	}
-	d := Distrust{Path: string(os.PathSeparator) + "nonexistent-" + tree, HomeFiles: map[string][]byte{}}
+	if _, err := fs.Stat(w.Home(), cache); err != nil {
+		return d
+	}
+	d.Path = string(os.PathSeparator) + "nonexistent-" + tree
 	edited, known := w.Edited()
 	if known && len(edited) == 0 {
 		return d
@@ -58,7 +62,8 @@ func distrustGoTest(w Workspace, tree string) Distrust {
 		}
 	}
 
-	sure := known && !slices.ContainsFunc(edited, isNotGoSource)
+	_, neverServed := fs.Stat(w.Home(), servesFile)
+	sure := known && neverServed != nil && !slices.ContainsFunc(edited, isNotGoSource)
 	if sure {
 		d.HomeStale, sure = notes.sweep(w.Home(), cache)
 	}
@@ -68,6 +73,15 @@ func distrustGoTest(w Workspace, tree string) Distrust {
 	}
 	d.HomeFiles[notesFile], _ = json.Marshal(notes) // Notes that cannot be read are made again.
 	return d
+}
+
+// servesFile marks a home where a command ran something beside its tests, such
+// as a server built from the tree. The next command may be another task's.
+const servesFile = ".cache/ciresk-serves"
+
+// startsBackgroundJob looks for a lone &. One in quotes costs only time.
+func startsBackgroundJob(script string) bool {
+	return strings.Contains(script, "&") && strings.Contains(strings.NewReplacer("&&", "", ">&", "", "<&", "", "&>", "", "|&", "").Replace(script), "&")
 }
 
 func goCacheInHome() string {

@@ -60,7 +60,7 @@ func TestOnlyPassesOfKnownPackagesThatStartNothingStay(t *testing.T) {
 	s.record("!<arch>\nok  \ta.test/m/e2e\t1s\nmore")
 	s.record("PASS\nok  \ta.test/m/pure\t0.1s\n")
 	want := []string{s.record("ok  \ta.test/m/e2e\t0.1s\n"), s.record(strings.Repeat("log\n", maxResultLine) + "ok  \tgenerated\t0.1s\tcoverage: 1%\n")}
-	if d := distrustGoTest(s, "tree"); !slices.Equal(d.HomeStale, want) || expiresAll(d) {
+	if d := distrustGoTest(s, "tree", nil); !slices.Equal(d.HomeStale, want) || expiresAll(d) {
 		t.Errorf("removes %q and expires all: %t; want only %q removed", d.HomeStale, expiresAll(d), want)
 	}
 }
@@ -82,8 +82,23 @@ func TestAnyDoubtExpiresEveryGoResult(t *testing.T) {
 		"another file":           func(s *goSpace) { s.record(pass); s.edit("run.sh", "") },
 	} {
 		s := newGoSpace()
-		if change(s); !expiresAll(distrustGoTest(s, "tree")) {
+		if change(s); !expiresAll(distrustGoTest(s, "tree", nil)) {
 			t.Errorf("%s: results are kept", name)
+		}
+	}
+}
+
+func TestNoGoResultOutlivesAnEditOnceATaskHasRunAServer(t *testing.T) {
+	for script, serves := range map[string]bool{"./server & go test ./...": true, "go vet && go test 2>&1 |& cat &>log": false} {
+		s := newGoSpace()
+		s.edited = nil
+		for name, content := range distrustGoTest(s, "tree", []string{"bash", "-c", script}).HomeFiles {
+			s.home[name] = &fstest.MapFile{Data: content}
+		}
+		s.record("ok  \ta.test/m/pure\t0.1s\n")
+		s.edit("server/main.go", "package main")
+		if got := expiresAll(distrustGoTest(s, "other", []string{"go", "vet"})); got != serves {
+			t.Errorf("after %q: expires all: %t, want %t", script, got, serves)
 		}
 	}
 }
