@@ -7,7 +7,7 @@ import (
 
 // A Push is a command that publishes commits.
 type Push struct {
-	// Label is "git push" or "gh pr create".
+	// Label names the command, as in "git push".
 	Label string
 	Dir   string
 	// Revisions name the commits. Globs are patterns of refs to add to them.
@@ -70,6 +70,9 @@ func Pushes(commands []Command) []Push {
 func parsePush(c Command) (Push, bool) {
 	if c.Name == "gh" {
 		opts, words, _ := allOptions(c.Args, "-R --repo -H --head -B --base -t --title -b --body -F --body-file -a -l -m -p -r -T")
+		if len(words) > 1 && words[0] == "repo" && (words[1] == "create" || words[1] == "new") && opts.has("--push") {
+			return Push{Label: "gh repo create", Revisions: []string{"HEAD"}}, true
+		}
 		if len(words) < 2 || words[0] != "pr" || words[1] != "create" && words[1] != "new" || opts.has("-h", "--help") {
 			return Push{}, false
 		}
@@ -78,6 +81,9 @@ func parsePush(c Command) (Push, bool) {
 			head = "HEAD"
 		}
 		return Push{Label: "gh pr create", Revisions: []string{head[strings.LastIndex(head, ":")+1:]}}, true
+	}
+	if c.Name == "git" && len(c.Args) > 1 && c.Args[0] == "subtree" && slices.Contains(c.Args, "push") {
+		return Push{Label: "git subtree push", Revisions: []string{"HEAD"}}, true
 	}
 	if c.Name != "git" || len(c.Args) == 0 || c.Args[0] != "push" {
 		return Push{}, false
