@@ -207,6 +207,29 @@ func TestStopSendsBackOnlyUncheckedChanges(t *testing.T) {
 	w.ok("ci", "watch", "--stop").says("stopped")
 }
 
+func TestStopFollowsAnAgentThatMoves(t *testing.T) {
+	t.Parallel()
+	w := newGatedWorld(t, "42")
+	stopIn := func(dir string) result {
+		there := *w
+		there.dir = dir
+		return w.feeding(there.hookDocument("Stop", `"stop_hook_active":false`)).ok("ci", "hook", "stop")
+	}
+	w.feeding(w.hookDocument("SessionStart", `"source":"startup"`)).ok("ci", "hook", "session-start")
+	defer w.ok("ci", "watch", "--stop")
+
+	other := filepath.Join(t.TempDir(), "other")
+	w.git("worktree", "add", "-q", "-b", "topic", other)
+	w.must(os.WriteFile(filepath.Join(other, "answer"), []byte("43"), 0o644))
+	w.git("-C", other, "commit", "-qam", "break")
+	stopIn(other).says(`"decision":"block"`, "Run `ciresk ci check`")
+
+	outside := t.TempDir()
+	stopIn(outside).isSilent()
+	w.write("answer", "44")
+	stopIn(outside).says(`"decision":"block"`, "Run `cd ")
+}
+
 func TestSetupFromTheCommandLine(t *testing.T) {
 	t.Parallel()
 	w := newGatedWorld(t, "42").with("CIRESK_CI_TOKEN=must-not-be-written")

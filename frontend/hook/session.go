@@ -35,12 +35,45 @@ type session struct {
 	file string
 }
 
-// openSession returns no project for an event outside any.
-func openSession(e *event) (*check.Project, *session, error) {
-	if _, err := findManifest(e.Cwd); errors.Is(err, fs.ErrNotExist) {
+// An origin is where and when a session began. The agent may have moved since.
+type origin struct {
+	Version int       `json:"version"`
+	Dir     string    `json:"dir"`
+	Time    time.Time `json:"time"`
+}
+
+func load[T any](file string) (record T) {
+	if data, err := os.ReadFile(file); err != nil || json.Unmarshal(data, &record) != nil {
+		return *new(T)
+	}
+	return record
+}
+
+func store[T any](file string, record T) error {
+	data, err := json.Marshal(record)
+	if err != nil {
+		return err
+	}
+	return home.WriteFile(file, data)
+}
+
+// originOf is zero if the start was not seen.
+func originOf(e *event) (o origin, file string, err error) {
+	if file, err = statePath("sessions", e.SessionID); err != nil || e.SessionID == "" {
+		return o, file, err
+	}
+	if o = load[origin](file); o.Version != sessionVersion {
+		o = origin{}
+	}
+	return o, file, nil
+}
+
+// openSession returns no project for a folder outside any.
+func openSession(e *event, dir string) (*check.Project, *session, error) {
+	if _, err := findManifest(dir); errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, nil
 	}
-	p, err := check.Locate(e.Cwd)
+	p, err := check.Locate(dir)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -48,20 +81,15 @@ func openSession(e *event) (*check.Project, *session, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	s := &session{file: file}
-	if data, err := os.ReadFile(file); err != nil || json.Unmarshal(data, s) != nil || s.Version != sessionVersion {
-		s = &session{Version: sessionVersion, file: file}
+	s := load[session](file)
+	if s.Version != sessionVersion {
+		s = session{Version: sessionVersion}
 	}
-	return p, s, nil
+	s.file = file
+	return p, &s, nil
 }
 
-func (s *session) save() error {
-	data, err := json.Marshal(s)
-	if err != nil {
-		return err
-	}
-	return home.WriteFile(s.file, data)
-}
+func (s *session) save() error { return store(s.file, s) }
 
 // SessionStart notes the tree that the agent starts from, and starts the watcher.
 func (h Hook) SessionStart(ctx context.Context) error {
@@ -69,11 +97,18 @@ func (h Hook) SessionStart(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	p, s, err := openSession(e)
+	p, s, err := openSession(e, e.Cwd)
 	if p == nil {
 		return err
 	}
 	sweep(filepath.Dir(s.file), sessionLifetime)
+	o, file, err := originOf(e)
+	if err == nil && o.Dir == "" {
+		err = store(file, origin{Version: sessionVersion, Dir: filepath.Join(p.Root, p.Dir), Time: time.Now()})
+	}
+	if err != nil {
+		return err
+	}
 	// The event repeats after a compaction, which must not excuse earlier edits.
 	if s.Settled == (cas.Digest{}) {
 		if s.Settled, err = p.TreeRoot(ctx); err != nil {
@@ -95,31 +130,69 @@ func (h Hook) Stop(ctx context.Context) error {
 		return err
 	}
 	e.Name = stopEvent
-	p, s, err := openSession(e)
-	if p == nil {
+	began, _, err := originOf(e)
+	if err != nil {
 		return err
 	}
+	dirs, judged := []string{e.Cwd}, ""
+	if _, err := os.Stat(began.Dir); err == nil {
+		dirs = append(dirs, began.Dir)
+	}
+	for _, dir := range dirs {
+		p, s, err := openSession(e, dir)
+		if err != nil {
+			return err
+		}
+		if p == nil || s.file == judged {
+			continue
+		}
+		judged = s.file
+		if unchecked, err := s.judge(ctx, e, p, began); err != nil {
+			return err
+		} else if unchecked {
+			return h.object(e, reminder(e, dir, s.Returns))
+		}
+	}
+	return nil
+}
+
+// judge reports whether to send the agent back, and counts that.
+func (s *session) judge(ctx context.Context, e *event, p *check.Project, began origin) (unchecked bool, err error) {
 	root, err := p.TreeRoot(ctx)
 	if err != nil || root == s.Settled && s.Returns == 0 {
-		return err
+		return false, err
 	}
-	if root == s.Settled || s.Returns >= maxReturns || p.Passed(root) || s.Settled == (cas.Digest{}) && isClean(ctx, p) || lacksGateTask(p) {
+	if root == s.Settled || s.Returns >= maxReturns || p.Passed(root) || s.Settled == (cas.Digest{}) && isUntouched(ctx, p, began) || lacksGateTask(p) {
 		s.Settled, s.Returns = root, 0
-		return s.save()
+		return false, s.save()
 	}
 	s.Returns++
 	// Without the count, the client's own flag is all that ends the loop.
 	if err := s.save(); err != nil && e.StopHookActive {
-		return err
+		return false, err
 	}
-	return h.object(e, fmt.Sprintf("Ciresk: the files have changed, and `check` has not passed on them as they are now. "+
-		"Run `ciresk ci check` and fix what it reports. If you cannot, say so and quote the job id. (Reminder %d of %d.)", s.Returns, maxReturns))
+	return true, nil
 }
 
-// isClean stands in for the starting tree of a session whose start was not seen.
-func isClean(ctx context.Context, p *check.Project) bool {
-	status, err := worktree.Git(ctx, p.Root, nil, "status", "--porcelain")
-	return err != nil || status == ""
+func reminder(e *event, dir string, returns int) string {
+	command := "ciresk ci check"
+	if dir != e.Cwd {
+		command = "cd " + manifest.ShellQuote(dir) + " && " + command
+	}
+	return fmt.Sprintf("Ciresk: the files have changed, and `check` has not passed on them as they are now. "+
+		"Run `%s` and fix what it reports. If you cannot, say so and quote the job id. (Reminder %d of %d.)", command, returns, maxReturns)
+}
+
+// isUntouched stands in for a starting tree that was not seen, as in a worktree that the agent made.
+func isUntouched(ctx context.Context, p *check.Project, began origin) bool {
+	if status, err := worktree.Git(ctx, p.Root, nil, "status", "--porcelain"); err == nil && status != "" {
+		return false
+	}
+	if began.Time.IsZero() {
+		return true
+	}
+	committed, _ := worktree.Git(ctx, p.Root, nil, "rev-list", "-1", fmt.Sprintf("--max-age=%d", began.Time.Unix()), "HEAD", "--not", "--remotes")
+	return committed == ""
 }
 
 func lacksGateTask(p *check.Project) bool {
