@@ -108,3 +108,66 @@ tasks:
 	}
 	w.run("ci", "test", "-p", "./tol").exits(2).says(`did you mean "./tool"?`)
 }
+
+// newNarrowedWorld has targets that pass while their file says good.
+func newNarrowedWorld(t *testing.T) *world {
+	t.Helper()
+	w := newWorld(t, `targets: {declare: {a: {paths: [a]}, b: {paths: [b]}}}
+tasks:
+  check: {run: "for t in {targets}; do grep -q good $t/f; done", targets_arg: "{target}", full_arg: a b}
+  test: {needs: check}
+`)
+	w.write("a/f", "good")
+	w.write("b/f", "good")
+	w.commit("start")
+	return w
+}
+
+func (w *world) checksOnly(code int, targets string, flags ...string) {
+	w.t.Helper()
+	if s := w.summary(code, append([]string{"ci", "check"}, flags...)...); strings.Join(s.Targets, " ") != targets {
+		w.t.Errorf("targets %q (%s), want %q", s.Targets, s.TargetsNote, targets)
+	}
+}
+
+func TestCommittingToALocalBaseHidesNoFault(t *testing.T) {
+	t.Parallel()
+	w := newNarrowedWorld(t)
+	w.write("a/f", "good, edited")
+	w.checksOnly(0, "a")
+	w.commit("checked")
+	w.write("b/f", "good, edited")
+	w.checksOnly(0, "b")
+
+	w.write("a/f", "bad")
+	w.commit("unchecked")
+	w.write("b/f", "good again")
+	w.checksOnly(1, "a b")
+	w.checksOnly(0, "b", "--base", "HEAD")
+	// A fix that is not committed does not clear the base.
+	w.write("a/f", "good now")
+	w.checksOnly(0, "a b")
+	w.git("checkout", "a/f")
+	w.checksOnly(1, "a b")
+
+	w.write("a/f", "good at last")
+	w.commit("fixed, unchecked")
+	w.write("b/other", "1")
+	w.checksOnly(0, "a b")
+	w.write("b/other", "2")
+	w.checksOnly(0, "b")
+}
+
+func TestNarrowingDoesNotOverruleAFailureOfTheSameFiles(t *testing.T) {
+	t.Parallel()
+	w := newNarrowedWorld(t)
+	w.write("a/f", "bad")
+	w.commit("a fault that no selection will find")
+	for _, full := range []string{"check --full", "test"} {
+		w.write("b/f", "good before "+full)
+		w.checksOnly(0, "b")
+		w.summary(1, strings.Fields("ci "+full)...)
+		w.checksOnly(1, "")
+		w.checksOnly(0, "b", "--affected")
+	}
+}

@@ -17,6 +17,7 @@ import (
 const (
 	lastName   = "last.v1"
 	passedName = "passed.v1"
+	failedName = "failed.v1"
 	noteBytes  = 512
 	maxPassed  = 16
 )

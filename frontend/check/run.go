@@ -40,6 +40,8 @@ type run struct {
 	against string
 	// pointers is set when the tree lacks Git LFS content.
 	pointers bool
+	// ifPassed, if not nil, records what a pass proves about the base.
+	ifPassed func()
 	notes    []string
 }
 
@@ -86,6 +88,7 @@ func (p *Project) run(ctx context.Context, c *client.Client, opts Options, worki
 	if req.Kind == "check" && len(req.Targets) == 0 {
 		p.noteVerdict(snap.Root(), reply.Data.Verdict)
 	}
+	r.learn(req, snap, reply.Data.Verdict)
 	if opts.Wait && reply.Data.FailingTestsTotal > 0 {
 		reply = r.withHistory(ctx, req, reply)
 	}
@@ -112,45 +115,6 @@ func (r *run) choose(ctx context.Context, req *api.SubmitRequest, workingTree fu
 		r.notef("commit %.12s has no %s, so the working tree's was used", req.Commit, r.manifestPath())
 	}
 	return snap, err
-}
-
-// maxChanged bounds the paths in a submission. So large a change affects most targets anyway.
-const maxChanged = 20_000
-
-// diff is nil unless the changed files decide what runs.
-func (r *run) diff(ctx context.Context, req api.SubmitRequest, snap *worktree.Snapshot) (*api.Diff, error) {
-	m, err := r.manifestOf(ctx, snap)
-	if err != nil || len(req.Command) > 0 {
-		return nil, err
-	}
-	if _, err := m.Plan(req.Kind); err != nil {
-		return nil, api.Errorf(api.CodeUsage, "%v", err)
-	}
-	if req.Full || len(req.Targets) > 0 || req.Kind == "test" && !req.Affected || !m.UsesTargets(req.Kind) {
-		return nil, nil
-	}
-	base, err := r.base(ctx, req.Commit)
-	if err != nil || base.Commit == "" {
-		return &api.Diff{Unknown: base.Missing}, err
-	}
-	diff := &api.Diff{Base: base.Commit}
-	before, err := r.Tree.Commit(ctx, base.Commit)
-	if err != nil {
-		diff.Unknown = brief(fmt.Sprintf("the base commit cannot be read: %v", err))
-		return diff, ctx.Err()
-	}
-	if diff.Changed, err = snap.Changed(ctx, before); len(diff.Changed) > maxChanged {
-		diff.Changed, diff.Unknown = nil, fmt.Sprintf("more than %d files differ from the base", maxChanged)
-	}
-	return diff, err
-}
-
-// base is missing where reading it would start a download that no one asked for.
-func (r *run) base(ctx context.Context, commit string) (worktree.Base, error) {
-	if r.pointers && !r.opts.CompareBase {
-		return worktree.Base{Missing: "reading the base would download the Git LFS files that this tree lacks"}, nil
-	}
-	return r.Tree.Base(ctx, commit, r.against)
 }
 
 func (r *run) warnOfPointers(snap *worktree.Snapshot) {

@@ -26,6 +26,8 @@ func (t *Tree) Resolve(ctx context.Context, rev string) (string, error) {
 type Base struct {
 	Commit  string
 	Missing string
+	// Local is set if it comes from a branch of this clone, where anything can be committed unchecked.
+	Local bool
 }
 
 // Base returns where commit left the history of against, or of the default
@@ -49,12 +51,12 @@ func (t *Tree) Base(ctx context.Context, commit, against string) (Base, error) {
 	candidates := defaultBranches(c.remote)
 	files := append(r.refFiles(candidates...), r.shared("shallow"))
 	given := mark(0).with(commit).with(against).with(c.remote)
-	v, err := t.facts.recall("base", given, h, files, func() ([]string, []string, error) {
+	v, err := t.facts.recall("merge-base", given, h, files, func() ([]string, []string, error) {
 		ref, name, files := against, "--base", files
 		if ref == "" {
 			var err error
 			if ref, err = r.firstRef(ctx, candidates); err != nil || ref == "" {
-				return []string{"", "there is no default branch to compare with; name one with --base"}, files, err
+				return []string{"", "there is no default branch to compare with; name one with --base", ""}, files, err
 			}
 			if name = ref; !slices.Contains(candidates, ref) {
 				files = append(slices.Clone(files), r.shared(ref))
@@ -62,14 +64,14 @@ func (t *Tree) Base(ctx context.Context, commit, against string) (Base, error) {
 		}
 		base, err := git(ctx, r.root, "merge-base", commit, ref).text()
 		if errors.Is(err, errNo) {
-			return []string{"", "there is no merge base with " + name + "; in a shallow clone, run `git fetch --unshallow`"}, files, nil
+			return []string{"", "there is no merge base with " + name + "; in a shallow clone, run `git fetch --unshallow`", ""}, files, nil
 		}
-		return []string{base, ""}, files, err
+		return []string{base, "", ref}, files, err
 	})
 	if err != nil {
 		return Base{}, err
 	}
-	return Base{Commit: v[0], Missing: v[1]}, nil
+	return Base{Commit: v[0], Missing: v[1], Local: strings.HasPrefix(v[2], "refs/heads/")}, nil
 }
 
 // firstRef returns the first of refs that exists, or the ref that it stands for.
