@@ -143,15 +143,15 @@ func (m manager) generateAgain(members string) string {
 	if m.name == "yarn" {
 		run = "npm run --if-present"
 	}
-	commands := run + " $script"
-	if members != "" {
-		everywhere := map[string]string{"pnpm": "--recursive", "bun": "--filter '*'"}[m.name]
-		commands = run + " " + cmp.Or(everywhere, "--workspaces") + " $script\n    " + commands
+	lines := []string{
+		`  generates() { [ -n "$(grep -sho "\"$script\" *: *\"[^\"]*" "$@" | grep -Ev '"(husky|simple-git-hooks|lefthook)( install)?$')" ]; }`,
+		"  for script in postinstall prepare; do",
 	}
-	return `  for script in postinstall prepare; do
-    [ -n "$(grep -sho "\"$script\" *: *\"[^\"]*" package.json` + members + ` | grep -Ev '"(husky|simple-git-hooks|lefthook)( install)?$')" ] || continue
-    ` + commands + `
-  done`
+	if members != "" {
+		everywhere := cmp.Or(map[string]string{"pnpm": "--recursive", "bun": "--filter '*'"}[m.name], "--workspaces")
+		lines = append(lines, "    if generates"+members+"; then "+run+" "+everywhere+" $script; fi")
+	}
+	return strings.Join(append(lines, "    if generates package.json; then "+run+" $script; fi", "  done"), "\n")
 }
 
 func shellGlob(glob string) string {
