@@ -81,6 +81,8 @@ func TestInstallScriptsRunAgainWhenTheInstallIsSkipped(t *testing.T) {
 	const generate = `cp $npm_config_local_prefix/schema $npm_config_local_prefix/node_modules/made`
 	for name, scripts := range map[string][2]string{
 		"in a member":      {`{}`, `{"postinstall": "` + generate + `"}`},
+		"as install":       {`{"install": "` + generate + `"}`, `{}`},
+		"in npm's order":   {`{"postinstall": "cp p/a/built node_modules/made"}`, `{"prepare": "cp ../../schema built"}`},
 		"beside git hooks": {`{"prepare": "echo husky && ` + generate + `"}`, `{}`},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -94,5 +96,15 @@ func TestInstallScriptsRunAgainWhenTheInstallIsSkipped(t *testing.T) {
 				c.runAfterWriting("schema", schema, c.test.Env["INSTALL"]+"\ncat node_modules/made")
 			}
 		})
+	}
+}
+
+func TestInstallScriptsThatAreTurnedOffStayOff(t *testing.T) {
+	need.Tool(t, "npm")
+	c := checkOut(t, `
+		package.json: {"scripts": {"test": "jest", "prepare": "exit 1"}}
+		.npmrc: ignore-scripts = true`)
+	for range 2 {
+		c.runAfterWriting("f", "done", c.test.Env["INSTALL"]+"\ncat f")
 	}
 }

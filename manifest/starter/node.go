@@ -144,14 +144,22 @@ func (m manager) generateAgain(members string) string {
 		run = "npm run --if-present"
 	}
 	lines := []string{
-		`  generates() { [ -n "$(grep -sho "\"$script\" *: *\"[^\"]*" "$@" | grep -Ev '"(husky|simple-git-hooks|lefthook)( install)?$')" ]; }`,
-		"  for script in postinstall prepare; do",
+		`  generates() {`,
+		`    [ -n "$(grep -sho "\"$script\" *: *\"[^\"]*" "$@" | grep -Ev '"(husky|simple-git-hooks|lefthook)( install)?$')" ] &&`,
+		`      ! grep -qsiE '^[^#;]*ignore-?scripts.*true' .npmrc .yarnrc pnpm-workspace.yaml bunfig.toml`,
+		`  }`,
 	}
-	if members != "" {
-		everywhere := cmp.Or(map[string]string{"pnpm": "--recursive", "bun": "--filter '*'"}[m.name], "--workspaces")
-		lines = append(lines, "    if generates"+members+"; then "+run+" "+everywhere+" $script; fi")
+	const usualOrder = "install postinstall prepare"
+	add := func(order, files, command string) {
+		lines = append(lines, "  for script in "+order+"; do if generates"+files+"; then "+command+" $script; fi; done")
 	}
-	return strings.Join(append(lines, "    if generates package.json; then "+run+" $script; fi", "  done"), "\n")
+	if members != "" && m.name == "npm" {
+		add("prepare install postinstall", members, run+" --workspaces")
+	} else if members != "" {
+		add(usualOrder, members, run+" "+map[string]string{"pnpm": "--recursive", "bun": "--filter '*'", "yarn": "--workspaces"}[m.name])
+	}
+	add(usualOrder, " package.json", run)
+	return strings.Join(lines, "\n")
 }
 
 func shellGlob(glob string) string {

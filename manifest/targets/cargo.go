@@ -46,7 +46,7 @@ type cargoDependencies struct {
 // A cargoTable gives each dependency a version, or a table of its own.
 type cargoTable map[string]any
 
-type cargoSource struct{ Path string }
+type cargoSource struct{ Name, Path string }
 
 // source returns a dependency's folder, or that it is the workspace's to say.
 func (t cargoTable) source(name string) (dir string, inherited bool) {
@@ -54,6 +54,18 @@ func (t cargoTable) source(name string) (dir string, inherited bool) {
 	dir, _ = detail["path"].(string)
 	inherited, _ = detail["workspace"].(bool)
 	return dir, inherited
+}
+
+var runningSigns = []string{"cargo_bin", "escargot", "current_exe", `"CARGO")`, "target/debug"}
+
+// quotedNames finds what may name a program, as in "tool" or "target/debug/tool".
+func quotedNames(source []byte) (names []string) {
+	for text := range bytes.SplitSeq(source, []byte(`"`)) {
+		if name := text[bytes.LastIndexByte(text, '/')+1:]; len(name) < 100 && !bytes.ContainsAny(name, " \n(),") {
+			names = append(names, string(name))
+		}
+	}
+	return names
 }
 
 func cargoReaderFor(name string) func(string, []byte) (*folder, error) {
@@ -67,10 +79,8 @@ func cargoReaderFor(name string) func(string, []byte) (*folder, error) {
 		return func(_ string, data []byte) (*folder, error) {
 			paths := upwardPaths(data)
 			f := &folder{code: uses{paths: paths, rootPaths: paths}}
-			for _, sign := range []string{"cargo_bin", "escargot", "current_exe", `"CARGO")`, "target/debug"} {
-				if bytes.Contains(data, []byte(sign)) {
-					f.code.marks = runsBuiltPrograms
-				}
+			if slices.ContainsFunc(runningSigns, func(sign string) bool { return bytes.Contains(data, []byte(sign)) }) {
+				f.code.marks, f.code.imports = runsBuiltPrograms, quotedNames(data)
 			}
 			return f, nil
 		}
@@ -181,34 +191,53 @@ func linkCrate(g *graph, t cargoTree, n *node) {
 	})
 	crate := t[n.dir].crate
 	script, _ := crate.Package.Build.(string)
-	for _, source := range slices.Concat(crate.Bin, crate.Test, crate.Bench, crate.Example, []cargoSource{crate.Lib, {script}}) {
+	for _, source := range slices.Concat(crate.Bin, crate.Test, crate.Bench, crate.Example, []cargoSource{crate.Lib, {Path: script}}) {
 		if strings.HasPrefix(source.Path, "..") {
 			g.reads(n, path.Join(n.dir, source.Path), false)
 		}
 	}
 }
 
-// linkPrograms is for a crate without a program that runs one from the build
-// folder. It cannot declare a dependency on it, and needs it built alongside.
+// linkPrograms is for a crate that runs another's program from the build folder.
+// It cannot declare a dependency on it, and needs it built alongside. One
+// without programs of its own may run any; the others, those that they name.
 func linkPrograms(g *graph, t cargoTree, tree fs.FS) {
-	if !slices.ContainsFunc(g.nodes, func(n *node) bool { return t[n.dir].code.has(runsBuiltPrograms) }) {
+	runners := slices.DeleteFunc(slices.Clone(g.nodes), func(n *node) bool { return !t[n.dir].code.has(runsBuiltPrograms) })
+	if len(runners) == 0 {
 		return
 	}
-	var programs, runners []*node
+	programs := map[*node][]string{}
 	for _, n := range g.nodes {
-		exists := func(name string) bool { _, err := fs.Stat(tree, path.Join(n.dir, name)); return err == nil }
-		if len(t[n.dir].crate.Bin) > 0 || exists("src/main.rs") || exists("src/bin") {
-			programs = append(programs, n)
-		} else if t[n.dir].code.has(runsBuiltPrograms) {
-			runners = append(runners, n)
+		if names := programsOf(t[n.dir].crate, tree, n.dir); len(names) > 0 {
+			programs[n] = names
 		}
 	}
 	for _, runner := range runners {
-		for _, program := range programs {
-			runner.dependOn(program, false)
-			program.dependOn(runner, true)
+		isNamed := func(name string) bool {
+			_, found := slices.BinarySearch(t[runner.dir].code.imports, name)
+			return found
+		}
+		for owner, names := range programs {
+			if owner != runner && (programs[runner] == nil || slices.ContainsFunc(names, isNamed)) {
+				runner.dependOn(owner, false)
+				runner.alongside = append(runner.alongside, owner)
+			}
 		}
 	}
+}
+
+func programsOf(crate *cargoFile, tree fs.FS, dir string) (names []string) {
+	for _, bin := range crate.Bin {
+		names = append(names, bin.Name)
+	}
+	if _, err := fs.Stat(tree, path.Join(dir, "src/main.rs")); err == nil {
+		names = append(names, crate.Package.Name)
+	}
+	entries, _ := fs.ReadDir(tree, path.Join(dir, "src/bin")) // Most crates have none.
+	for _, entry := range entries {
+		names = append(names, strings.TrimSuffix(entry.Name(), ".rs"))
+	}
+	return names
 }
 
 // linkFolders gives the paths that each folder names to the package that holds the folder.

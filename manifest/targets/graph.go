@@ -31,6 +31,8 @@ type node struct {
 	files *manifest.Matcher
 	// dependents use this package.
 	dependents []edge
+	// alongside are the packages that must run whenever this one does.
+	alongside []*node
 	// global says why everything runs when the package is affected, if it does.
 	global string
 	// optional is set if it may not exist on the worker's platform, and so cannot be the only target.
@@ -158,6 +160,9 @@ func (g *graph) affected(tree fs.FS, changed []string) Selection {
 		e := queue[0]
 		queue = queue[1:]
 		spread, seen := reached[e.node]
+		for i := 0; !seen && i < len(e.alongside); i++ {
+			queue = append(queue, edge{e.alongside[i], true})
+		}
 		if !seen && e.dir != "" {
 			queue = append(queue, g.readers[e.dir+"/"]...)
 			for dir := range upwards(e.dir) {

@@ -27,11 +27,21 @@ func TestACrateThatRunsTheProgramOfAnotherGoesWithIt(t *testing.T) {
 		cli/Cargo.toml: [package]|name = "cli"
 		cli/src/main.rs:
 		cli/tests/own.rs: Command::cargo_bin("cli")
-		e2e/Cargo.toml: [package]|name = "e2e"
-		e2e/tests/run.rs: Command::cargo_bin("cli")
+		client/Cargo.toml: [package]|name = "client"
+		client/src/bin/ask.rs:
+		client/tests/run.rs: current_exe().join("server")
+		daemon/Cargo.toml: [package]|name = "daemon"|[[bin]]|name = "server"
+		e2e/Cargo.toml: [package]|name = "e2e"|[dev-dependencies]|util = {path = "../util"}
+		e2e/tests/run.rs: Command::cargo_bin(NAME)
+		util/Cargo.toml: [package]|name = "util"
 		lib/Cargo.toml: [package]|name = "lib"`)
+	const programs = "cli client daemon e2e"
 	checkAffected(t, tree, "", "{discover: cargo}", map[string]string{
-		"cli/src/main.rs": "cli e2e", "e2e/tests/run.rs": "cli e2e", "lib/src/lib.rs": "lib",
+		"cli/src/main.rs": programs, "e2e/tests/run.rs": programs, "util/src/lib.rs": programs + " util", "lib/src/lib.rs": "lib",
+	})
+	delete(tree, "e2e/tests/run.rs")
+	checkAffected(t, tree, "", "{discover: cargo}", map[string]string{
+		"cli/src/main.rs": "cli", "daemon/src/main.rs": "client daemon", "client/tests/run.rs": "client daemon",
 	})
 }
 
