@@ -120,8 +120,8 @@ pub fn file(name: TokenStream) -> TokenStream { std::fs::read_to_string(name.to_
 	w.write("app/Cargo.toml", "\ufeff"+crate+"\"app\"\r\n[dependencies]\r\nload = { path = \"../load\" }\r\n")
 	w.write("app/build.rs", `fn main() { println!("cargo:rerun-if-changed=build.rs\ncargo:rustc-env=H={}", std::fs::read_to_string("a.h").unwrap()) }`)
 	w.write("app/src/part.rs", "")
-	w.write("app/src/lib.rs", `mod part; #[test] fn holds() { assert_eq!((load::file!("app/own.sql"), load::file!("shared.sql"), env!("H")), (1, 1, "1")) }`)
-	files := []string{"app/own.sql", "app/a.h", "shared.sql"}
+	w.write("app/src/lib.rs", `mod part; #[test] fn holds() { assert_eq!((load::file!("app/src/own.sql"), load::file!("load/shared.sql"), env!("H")), (1, 1, "1")) }`)
+	files := []string{"app/src/own.sql", "app/a.h", "load/shared.sql"}
 	for _, name := range files {
 		w.write(name, "1")
 	}
@@ -131,7 +131,7 @@ pub fn file(name: TokenStream) -> TokenStream { std::fs::read_to_string(name.to_
 		w.run("ci", "test").exits(1)
 		w.write(name, "1")
 		w.ok("ci", "test", "--no-cache")
-		if name != "shared.sql" {
+		if name == files[0] {
 			w.ok("ci", "logs", "last", "--all").says("Compiling app").omits("Compiling load")
 		}
 	}
@@ -231,6 +231,7 @@ func TestWarmGoTestRerunsOnlyWhatMayStartAProgram(t *testing.T) {
 		"script":   `import "os/exec"; const script = "../run.sh"; func run() error { return exec.Command(script).Run() }`,
 		"indirect": `import "warm/between"; func run() error { return between.Run() }`,
 		"product":  `import "warm/tool"; func run() error { return tool.Run("../run.sh") }`,
+		"reader":   `import ("bytes"; "os"); var text, _ = os.ReadFile("../cmd/main.go"); func run() error { if bytes.Contains(text, []byte("panic")) { return os.ErrInvalid }; return nil }`,
 		"early":    `import "warm/tool"; var err error; func TestMain(m *testing.M) { err = tool.Run("../run.sh"); m.Run() }; func run() error { return err }`,
 	}
 	writeTest := func(name, source string) {

@@ -201,7 +201,7 @@ func (r *run) prepare() error {
 		return invalid("working directory %q is not a folder of the input tree", r.dir)
 	}
 	if stale := slices.Concat(r.collect, r.distrust.Stale); len(stale) > 0 {
-		if err := r.space.RemoveStale(stale); err != nil {
+		if err := errors.Join(r.space.RemoveStale(stale), r.space.RemoveStaleFolders(r.distrust.StaleFolders)); err != nil {
 			r.doubt = err.Error()
 			return fmt.Errorf("remove stale files: %w", err)
 		}

@@ -14,8 +14,8 @@ type Distrust struct {
 	// Path goes at the end of PATH, and Env beneath the command's own variables.
 	Path string
 	Env  []string
-	// Stale are globs of the files in kept folders that must be removed.
-	Stale []string
+	// Stale are globs of the files in kept folders that must be removed. StaleFolders go whole.
+	Stale, StaleFolders []string
 }
 
 // A Workspace is a tree with warm state.
@@ -31,7 +31,7 @@ type Workspace interface {
 func DistrustOf(w Workspace, keep []string, tree string, command []string) Distrust {
 	d := distrustGoTest(w, tree, command)
 	for _, dir := range keep {
-		d.Stale = append(d.Stale, staleForCargo(w, dir)...)
+		d.addCargo(w, dir)
 	}
 	if len(keep) > 0 {
 		// What a failed recipe left would otherwise be up to date, and the next run pass.

@@ -1,6 +1,7 @@
 package toolchain
 
 import (
+	"bytes"
 	"go/parser"
 	"go/token"
 	"io/fs"
@@ -53,6 +54,9 @@ func (p *goPackages) readFolder(tree fs.FS, dir string) {
 			p.Code[dir] = with(p.Code[dir], includesFiles)
 		case strings.HasSuffix(e.Name(), "_test.go"):
 			p.Tests[dir] = withImports(p.Tests[dir], source)
+			if bytes.Contains(source, []byte(`.go")`)) { // It may read source as a parser would.
+				p.Tests[dir] = with(p.Tests[dir], "go/parser")
+			}
 		default:
 			p.Code[dir] = withImports(p.Code[dir], source)
 		}

@@ -135,6 +135,19 @@ func (w *Workspace) RemoveStale(globs []string) error {
 	return w.globKept(globs, func(n Node) error { return n.dir.Remove(n.Name()) })
 }
 
+// RemoveStaleFolders deletes folders within kept ones, unless they hold inputs.
+func (w *Workspace) RemoveStaleFolders(paths []string) error {
+	for _, p := range paths {
+		if !w.kept(p) || w.Input(p).Kind != 0 {
+			continue
+		}
+		if err := w.Visit(p, func(n Node) error { return removeAll(n.dir, n.Name()) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (w *Workspace) globKept(globs []string, visit func(Node) error) error {
 	for _, k := range w.keep {
 		err := w.Visit(k, func(n Node) error {
