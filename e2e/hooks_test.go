@@ -228,6 +228,9 @@ func TestStopFollowsAnAgentThatMoves(t *testing.T) {
 	stopIn(outside).isSilent()
 	w.write("answer", "44")
 	stopIn(outside).says(`"decision":"block"`, "Run `cd ")
+	w.git("-C", other, "reset", "-q", "--hard", "HEAD~")
+	w.in(other).ok("ci", "check")
+	stopIn(other).isSilent()
 }
 
 func TestSetupFromTheCommandLine(t *testing.T) {

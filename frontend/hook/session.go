@@ -68,6 +68,19 @@ func originOf(e *event) (o origin, file string, err error) {
 	return o, file, nil
 }
 
+// noteOrigin takes a nil project for a session that starts outside any.
+func noteOrigin(e *event, p *check.Project) error {
+	o, file, err := originOf(e)
+	if err != nil || !o.Time.IsZero() {
+		return err
+	}
+	sweep(filepath.Dir(file), sessionLifetime)
+	if o = (origin{Version: sessionVersion, Time: time.Now()}); p != nil {
+		o.Dir = filepath.Join(p.Root, p.Dir)
+	}
+	return store(file, o)
+}
+
 // openSession returns no project for a folder outside any.
 func openSession(e *event, dir string) (*check.Project, *session, error) {
 	if _, err := findManifest(dir); errors.Is(err, fs.ErrNotExist) {
@@ -98,15 +111,7 @@ func (h Hook) SessionStart(ctx context.Context) error {
 		return err
 	}
 	p, s, err := openSession(e, e.Cwd)
-	if p == nil {
-		return err
-	}
-	sweep(filepath.Dir(s.file), sessionLifetime)
-	o, file, err := originOf(e)
-	if err == nil && o.Dir == "" {
-		err = store(file, origin{Version: sessionVersion, Dir: filepath.Join(p.Root, p.Dir), Time: time.Now()})
-	}
-	if err != nil {
+	if err = errors.Join(err, noteOrigin(e, p)); err != nil || p == nil {
 		return err
 	}
 	// The event repeats after a compaction, which must not excuse earlier edits.
@@ -134,19 +139,20 @@ func (h Hook) Stop(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	dirs, judged := []string{e.Cwd}, ""
+	dirs := []string{e.Cwd}
 	if _, err := os.Stat(began.Dir); err == nil {
 		dirs = append(dirs, began.Dir)
 	}
+	var judged *check.Project
 	for _, dir := range dirs {
 		p, s, err := openSession(e, dir)
 		if err != nil {
 			return err
 		}
-		if p == nil || s.file == judged {
+		if p == nil || judged != nil && standsFor(ctx, judged, p) {
 			continue
 		}
-		judged = s.file
+		judged = p
 		if unchecked, err := s.judge(ctx, e, p, began); err != nil {
 			return err
 		} else if unchecked {
@@ -154,6 +160,17 @@ func (h Hook) Stop(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// standsFor reports whether p is the first project again, or is in a checkout
+// that the agent has left for a worktree. Changes there are someone else's.
+func standsFor(ctx context.Context, first, p *check.Project) bool {
+	if first.Root == p.Root {
+		return first.Dir == p.Dir
+	}
+	a, errA := first.Tree.Name(ctx)
+	b, errB := p.Tree.Name(ctx)
+	return a == b && errA == nil && errB == nil
 }
 
 // judge reports whether to send the agent back, and counts that.
