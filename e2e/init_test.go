@@ -155,7 +155,17 @@ func TestCommittingToALocalBaseHidesNoFault(t *testing.T) {
 	w.write("b/other", "1")
 	w.checksOnly(0, "a b")
 	w.write("b/other", "2")
+	w.checksOnly(0, "a b")
+	w.ok("ci", "test", "--affected")
+	w.write("a/other", "1")
+	w.checksOnly(0, "a b")
+	w.ok("ci", "test", "--affected")
+	w.commit("checked")
+	w.write("b/other", "3")
 	w.checksOnly(0, "b")
+	if s := w.summary(0, "ci", "test", "--affected"); !slices.Equal(s.Targets, []string{"b"}) {
+		t.Errorf("another kind has the targets %q, want only b", s.Targets)
+	}
 }
 
 func TestNarrowingDoesNotOverruleAFailureOfTheSameFiles(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/ciresk/ciresk/cas"
 	"github.com/ciresk/ciresk/frontend/api"
@@ -40,7 +41,7 @@ func (r *run) diff(ctx context.Context, req api.SubmitRequest, snap *worktree.Sn
 		return diff, ctx.Err()
 	}
 	if diff.Changed, err = snap.Changed(ctx, before); err == nil && base.Local && r.opts.Ref == "" {
-		r.addUnproven(ctx, req.Kind, diff, before)
+		r.addUnproven(ctx, req.Kind, diff, snap, before)
 	}
 	if len(diff.Changed) > maxChanged {
 		diff.Changed, diff.Unknown = nil, fmt.Sprintf("more than %d files differ from the base", maxChanged)
@@ -50,14 +51,16 @@ func (r *run) diff(ctx context.Context, req api.SubmitRequest, snap *worktree.Sn
 
 // addUnproven adds what was committed to a local base since the kind last passed
 // on one. Otherwise committing a fault would take it out of every later check.
-func (r *run) addUnproven(ctx context.Context, kind string, diff *api.Diff, base *worktree.Snapshot) {
+func (r *run) addUnproven(ctx context.Context, kind string, diff *api.Diff, snap, base *worktree.Snapshot) {
 	name := "proven-" + r.key(cas.Digest{}, kind) + ".v1"
-	proven, prove := r.noted(name), func() { r.note(name, diff.Base) }
-	if proven == diff.Base {
-		return
+	proven, lastPassed, _ := strings.Cut(r.noted(name), ",")
+	// Only a pass on exactly its files proves a base: edits may be what mends it.
+	if proven != diff.Base && (proven == "" || lastPassed == base.Root().Hex() || kind == "check" && r.Passed(base.Root())) {
+		proven = diff.Base
+		r.note(name, proven)
 	}
-	if proven == "" || kind == "check" && r.Passed(base.Root()) {
-		prove()
+	r.ifPassed = func() { r.note(name, proven+","+snap.Root().Hex()) }
+	if proven == diff.Base || len(diff.Changed) == 0 {
 		return
 	}
 	var committed []string
@@ -66,18 +69,10 @@ func (r *run) addUnproven(ctx context.Context, kind string, diff *api.Diff, base
 		committed, err = base.Changed(ctx, earlier)
 	}
 	if err != nil {
-		diff.Unknown, r.ifPassed = fmt.Sprintf("commit %.12s, the last base that passed, cannot be read", proven), prove
-		return
-	}
-	edited := len(diff.Changed)
-	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(diff.Changed, committed))))
-	// A pass says nothing of a committed file that has been edited again.
-	if len(all) == edited+len(committed) {
-		r.ifPassed = prove
-	}
-	if edited > 0 && len(all) > edited {
+		diff.Unknown = fmt.Sprintf("commit %.12s, the last base that passed, cannot be read", proven)
+	} else if all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(diff.Changed, committed)))); len(all) > len(diff.Changed) {
 		diff.Changed = all
-		r.notef("the files committed since %.12s count as changed, until %s has passed on them", proven, kind)
+		r.notef("the files committed since %.12s count as changed, until %s has passed on exactly the files of a commit", proven, kind)
 	}
 }
 
