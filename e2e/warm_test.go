@@ -151,6 +151,10 @@ func TestWarmGoSeesAHeaderInAnotherFolder(t *testing.T) {
 	w.ok("ci", "test")
 	w.write("include/answer.h", "#define ANSWER 41\n")
 	w.run("ci", "test").exits(1).says("division by zero")
+	w.write("include/answer.h", "#define ANSWER 43\n")
+	w.ok("ci", "test")
+	w.must(os.RemoveAll(w.path("include")))
+	w.run("ci", "test").exits(1).says("answer.h")
 }
 
 func TestWarmGoTestGivesTheVerdictOfACleanCheckout(t *testing.T) {

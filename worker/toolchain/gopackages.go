@@ -86,9 +86,16 @@ func with(sorted []string, name string) []string {
 const includesFiles = "C"
 
 // mayIncludeUnseen reports whether a package may be built from a file outside
-// its own folder, which is all that go looks at.
-func (p *goPackages) mayIncludeUnseen(name string) bool {
+// its own folder, which is all that go looks at. A name that has gone may have
+// been a folder of headers.
+func (p *goPackages) mayIncludeUnseen(tree fs.FS, name string) bool {
 	isHeader := slices.Contains([]string{".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".def", ".a", ".so"}, path.Ext(name))
+	gone := false
+	if path.Ext(name) != ".go" {
+		_, err := fs.Stat(tree, name)
+		gone = err != nil
+	}
+	isHeader = isHeader || gone
 	if !isHeader && !slices.Contains([]string{".c", ".cc", ".cpp", ".cxx", ".m", ".s", ".S"}, path.Ext(name)) {
 		return false
 	}
@@ -96,7 +103,7 @@ func (p *goPackages) mayIncludeUnseen(name string) bool {
 		return false
 	}
 	for dir, imports := range p.Code {
-		if dir != path.Dir(name) && slices.Contains(imports, includesFiles) {
+		if (gone || dir != path.Dir(name)) && slices.Contains(imports, includesFiles) {
 			return true
 		}
 	}

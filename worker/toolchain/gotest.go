@@ -56,7 +56,7 @@ func distrustGoTest(w Workspace, tree string, command []string) Distrust {
 		changed = w.Inputs
 	}
 	for name := range changed {
-		if notes.Packages.mayIncludeUnseen(name) { // Nothing tells its compiled form from the other entries.
+		if notes.Packages.mayIncludeUnseen(w.Tree(), name) { // Nothing tells its compiled form from the other entries.
 			d.HomeStale = []string{cache}
 			return d
 		}
